@@ -1,0 +1,105 @@
+//! The one record that every observer produces and every renderer consumes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    Notice,
+    Warning,
+    Error,
+}
+
+/// Declared from the gravest to the mildest, which is the order of every listing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    EgressDenied,
+    DnsDenied,
+    LimitHit,
+    TestFailed,
+    WorkspaceModified,
+    ReportUnreadable,
+    ProcessLeft,
+}
+
+impl Rule {
+    /// The id, the usual level and a one-line description.
+    const fn facts(self) -> (&'static str, Level, &'static str) {
+        use Level::{Error, Notice, Warning};
+        match self {
+            Self::EgressDenied => ("egress-denied", Error, "A test tried to reach a host that the policy denies"),
+            Self::DnsDenied => ("dns-denied", Error, "A test looked up a name that the policy denies"),
+            Self::LimitHit => ("limit-hit", Error, "The run hit a cap"),
+            Self::TestFailed => ("test-failed", Error, "A test failed"),
+            Self::WorkspaceModified => ("workspace-modified", Warning, "A test changed a tracked file"),
+            Self::ReportUnreadable => ("report-unreadable", Warning, "A test report could not be read"),
+            Self::ProcessLeft => ("process-left", Notice, "A process outlived the command and was killed"),
+        }
+    }
+
+    pub const fn id(self) -> &'static str {
+        self.facts().0
+    }
+
+    pub const fn level(self) -> Level {
+        self.facts().1
+    }
+
+    pub const fn description(self) -> &'static str {
+        self.facts().2
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.id())
+    }
+}
+
+/// All text in a finding may come from the tests, so renderers escape it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub rule: Rule,
+    pub level: Level,
+    pub subject: String,
+    pub count: u64,
+    pub test: Option<String>,
+    /// Relative to the repository root.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    pub fn new(rule: Rule, subject: impl Into<String>, message: impl Into<String>) -> Self {
+        Self {
+            rule,
+            level: rule.level(),
+            subject: subject.into(),
+            count: 1,
+            test: None,
+            file: None,
+            line: None,
+            message: message.into(),
+            fix: None,
+        }
+    }
+
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// Whether this is an error other than a failed test.
+    pub fn is_violation(&self) -> bool {
+        self.level == Level::Error && self.rule != Rule::TestFailed
+    }
+
+    /// Sorts violations first, then failed tests, warnings and notices.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.level), !self.is_violation(), self.rule)
+    }
+}

@@ -1,0 +1,1 @@
+//! Everything that knows about GitHub: the event, the API and workflow commands.

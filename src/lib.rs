@@ -1,0 +1,24 @@
+//! Runs generated tests as an untrusted workload. The supported interface is the `contain-tests` command.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("contain-tests is built on Linux namespaces and runs on Linux only");
+
+mod cli;
+
+mod finding;
+
+mod github;
+
+mod policy;
+
+mod report;
+
+mod secrets;
+
+#[allow(unsafe_code)]
+mod sys;
+
+/// Runs the command line of this process. Call it before any thread exists: the sandbox's stages start here too.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,117 @@
+//! The shape of `report.json`. Fields added later need a default, so that older result folders still open.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::{Finding, Level, Rule};
+
+pub const SCHEMA: u32 = 1;
+
+/// Declared in order of precedence: the first that applies wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    #[default]
+    Error,
+    Cancelled,
+    Limited,
+    Violated,
+    Failed,
+    Passed,
+}
+
+impl Verdict {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+            Self::Limited => "limited",
+            Self::Violated => "violated",
+            Self::Failed => "failed",
+            Self::Passed => "passed",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Control {
+    Enforced,
+    Unavailable,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub passed: u64,
+    /// Errors count as failures.
+    pub failed: u64,
+    pub skipped: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
+}
+
+/// Something that the reader should know and that is no finding, such as the likely cause of a failure.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    pub level: Level,
+    pub text: String,
+}
+
+/// Occurrences of a rule that a flood left no room to list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Omitted {
+    pub rule: Rule,
+    pub level: Level,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub verdict: Verdict,
+    /// The exit status of `contain-tests run`.
+    #[serde(default)]
+    pub exit_code: u8,
+    /// Why the verdict is `error`.
+    #[serde(default)]
+    pub error: Option<String>,
+    #[serde(default)]
+    pub backend: String,
+    /// How the sandbox got its privilege: `root`, `sudo` or `rootless`.
+    #[serde(default)]
+    pub route: Option<String>,
+    /// RFC 3339, in UTC.
+    #[serde(default)]
+    pub started: String,
+    #[serde(default)]
+    pub controls: BTreeMap<String, Control>,
+    pub tests: Option<Counts>,
+    pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub omitted: Vec<Omitted>,
+    #[serde(default)]
+    pub notes: Vec<Note>,
+    /// Names only.
+    #[serde(default)]
+    pub removed_variables: Vec<String>,
+    /// Files copied out of the throw-away workspace; the first thousand at most.
+    #[serde(default)]
+    pub kept_files: Vec<String>,
+    #[serde(default)]
+    pub usage: Option<Usage>,
+}
+
+impl Report {
+    /// The number of error findings, failed tests aside, those that a flood left unlisted included.
+    pub fn violations(&self) -> u64 {
+        let listed = self.findings.iter().filter(|finding| finding.is_violation()).count() as u64;
+        let omitted = self.omitted.iter().filter(|more| more.level == Level::Error && more.rule != Rule::TestFailed);
+        omitted.fold(listed, |sum, more| sum.saturating_add(more.count))
+    }
+}

@@ -1,0 +1,1 @@
+//! Which values are secret, and keeping them out of everything that we print or store.

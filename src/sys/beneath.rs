@@ -1,0 +1,92 @@
+//! Access to an untrusted folder that no path or link can lead out of.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::Errno;
+
+#[derive(Debug)]
+pub struct Beneath {
+    root: OwnedFd,
+    resolve: ResolveFlags,
+}
+
+impl Beneath {
+    /// Paths beneath `folder` may hold no link at all.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        Ok(fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    /// Also follows relative links that stay inside. One that leads out fails with `EXDEV`.
+    pub fn following_inner_links(self) -> Self {
+        Self { resolve: ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS, ..self }
+    }
+
+    pub fn open_with(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let attempt = || fs::openat2(&self.root, path, flags | OFlags::CLOEXEC, mode, self.resolve);
+        // A rename anywhere on the machine can make the kernel ask for another try.
+        let settled = (0..16).map(|_| attempt()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+        Ok(settled.unwrap_or(Err(Errno::AGAIN))?)
+    }
+
+    /// Opens a regular file for reading; a pipe or a device is an error and never blocks.
+    pub fn file(&self, path: &Path) -> io::Result<File> {
+        let file = File::from(self.open_with(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty())?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+    }
+
+    /// Reads a whole regular file, or fails with `FileTooLarge` past `limit` bytes.
+    pub fn read(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        self.file(path)?.take(limit + 1).read_to_end(&mut content)?;
+        if content.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(content) }
+    }
+
+    pub fn folder(&self, path: &Path) -> io::Result<Self> {
+        let root = self.open_with(path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
+        Ok(Self { root, resolve: self.resolve })
+    }
+
+    /// Describes the entry itself, even if it is a link.
+    pub fn stat(&self, path: &Path) -> io::Result<Stat> {
+        Ok(fs::fstat(self.open_with(path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)?)
+    }
+
+    /// The names and kinds in a folder, in no order.
+    pub fn entries(&self, path: &Path) -> io::Result<impl Iterator<Item = (OsString, FileType)> + use<>> {
+        let mut folder = fs::Dir::new(self.open_with(path, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?)?;
+        Ok(std::iter::from_fn(move || {
+            loop {
+                let entry = folder.read()?.ok()?;
+                let name = entry.file_name();
+                if name == c"." || name == c".." {
+                    continue;
+                }
+                let kind = match entry.file_type() {
+                    FileType::Unknown => fs::statat(folder.fd().ok()?, name, AtFlags::SYMLINK_NOFOLLOW)
+                        .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+                    kind => kind,
+                };
+                return Some((OsString::from_vec(name.to_bytes().to_vec()), kind));
+            }
+        }))
+    }
+}
+
+impl From<OwnedFd> for Beneath {
+    fn from(root: OwnedFd) -> Self {
+        Self { root, resolve: ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS }
+    }
+}
+
+impl AsFd for Beneath {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.root.as_fd()
+    }
+}
