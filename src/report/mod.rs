@@ -1,5 +1,10 @@
 //! What a run leaves behind: test results, the result folder and its renderings.
 
+mod folder;
 mod model;
+mod render;
+mod text;
 
+pub use folder::{Folder, ReadError, read};
 pub use model::{Control, Counts, Note, Omitted, Report, SCHEMA, Usage, Verdict};
+pub use render::{headline, markdown, sarif, terminal};

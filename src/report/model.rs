@@ -114,4 +114,18 @@ impl Report {
         let omitted = self.omitted.iter().filter(|more| more.level == Level::Error && more.rule != Rule::TestFailed);
         omitted.fold(listed, |sum, more| sum.saturating_add(more.count))
     }
+
+    /// Rewrites every field that holds free text.
+    pub fn redact(&mut self, redact: &dyn Fn(&str) -> String) {
+        let findings = self.findings.iter_mut().flat_map(|finding| {
+            // No `..` here: a field added later has to be considered.
+            let Finding { rule: _, level: _, count: _, line: _, subject, message, test, file, fix } = finding;
+            [subject, message].into_iter().chain(test).chain(file).chain(fix)
+        });
+        let notes = self.notes.iter_mut().map(|note| &mut note.text);
+        let names = self.removed_variables.iter_mut().chain(&mut self.kept_files);
+        for text in findings.chain(notes).chain(names).chain(&mut self.error) {
+            *text = redact(text);
+        }
+    }
 }

@@ -1,0 +1,92 @@
+//! A report for people and for other tools. Each renderer treats all text in it as untrusted.
+
+mod markdown;
+mod sarif;
+mod terminal;
+
+pub use markdown::markdown;
+pub use sarif::sarif;
+pub use terminal::terminal;
+
+use super::text::counted;
+use super::{Control, Counts, Report, Verdict};
+use crate::finding::{Finding, Level, Rule};
+
+/// One plain line, such as `Violated: 1 violation; 11 tests passed, 1 skipped`. It holds no text from the tests.
+pub fn headline(report: &Report) -> String {
+    let word = match report.verdict {
+        Verdict::Error => "Error",
+        Verdict::Cancelled => "Cancelled",
+        Verdict::Limited => "Limited",
+        Verdict::Violated => "Violated",
+        Verdict::Failed => "Failed",
+        Verdict::Passed => "Passed",
+    };
+    let cause = match report.verdict {
+        Verdict::Error => Some("the tests could not be run".to_owned()),
+        Verdict::Cancelled => Some("the run was interrupted".to_owned()),
+        Verdict::Limited => Some("the run hit a cap".to_owned()),
+        Verdict::Failed if report.tests.is_none_or(|tests| tests.failed == 0) => {
+            Some(format!("the command exited with status {}", report.exit_code))
+        }
+        _ => None,
+    };
+    let listed = report.findings.iter().filter(|finding| finding.level == Level::Warning).count() as u64;
+    let omitted = report.omitted.iter().filter(|more| more.level == Level::Warning);
+    let warnings = omitted.fold(listed, |sum, more| sum.saturating_add(more.count));
+    let findings = [(report.violations(), "violation"), (warnings, "warning")];
+    let findings = findings.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun));
+    let parts: Vec<String> = cause.into_iter().chain(findings).chain(report.tests.map(test_counts)).collect();
+    if parts.is_empty() { word.to_owned() } else { format!("{word}: {}", parts.join("; ")) }
+}
+
+fn test_counts(Counts { passed, failed, skipped }: Counts) -> String {
+    let mut kinds =
+        [(failed, "failed"), (passed, "passed"), (skipped, "skipped")].into_iter().filter(|kind| kind.0 > 0);
+    let Some((count, outcome)) = kinds.next() else { return "no tests ran".to_owned() };
+    kinds.fold(format!("{} {outcome}", counted(count, "test")), |text, (count, outcome)| {
+        format!("{text}, {count} {outcome}")
+    })
+}
+
+fn ranked(findings: &[Finding]) -> Vec<&Finding> {
+    let mut ranked: Vec<&Finding> = findings.iter().collect();
+    ranked.sort_by_key(|finding| finding.rank());
+    ranked
+}
+
+fn place(finding: &Finding) -> Option<String> {
+    let file = finding.file.as_ref()?;
+    Some(finding.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
+}
+
+/// The test that caused a finding, unless the subject already says so.
+fn culprit(finding: &Finding) -> Option<&str> {
+    finding.test.as_deref().filter(|test| finding.rule != Rule::TestFailed || *test != finding.subject)
+}
+
+fn controls(report: &Report, state: Control) -> Vec<&str> {
+    report.controls.iter().filter(|(_, control)| **control == state).map(|(name, _)| name.as_str()).collect()
+}
+
+/// The first `most` names, and how many follow.
+fn some_of(names: &[impl AsRef<str>], most: usize, show: impl Fn(&str) -> String) -> String {
+    let shown = names.iter().take(most).map(|name| show(name.as_ref())).collect::<Vec<_>>().join(", ");
+    if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
+}
+
+/// Names that look like secrets come first: a reader looks for those, and a long list is cut.
+fn removed_variables(report: &Report) -> Vec<&str> {
+    const TELLING: [&str; 8] = ["SECRET", "TOKEN", "KEY", "PASS", "CREDENTIAL", "AUTH", "_URL", "DSN"];
+    let mut names: Vec<&str> = report.removed_variables.iter().map(String::as_str).collect();
+    names.sort_by_cached_key(|name| !TELLING.iter().any(|word| name.to_ascii_uppercase().contains(word)));
+    names
+}
+
+const fn level_name(level: Level) -> &'static str {
+    match level {
+        Level::Error => "error",
+        Level::Warning => "warning",
+        Level::Notice => "notice",
+    }
+}
