@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder.
+
+repo=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+# Under /opt, so that the lab's unprivileged user and the sandbox can both read it.
+tools=/opt/contain-tests-tools
+export repo tools
+
+fail() {
+  echo "${0##*/}: $*" >&2
+  exit 2
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || fail "this needs root, and sudo is not installed"
+    sudo "$@"
+  fi
+}

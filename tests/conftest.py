@@ -1,0 +1,72 @@
+"""The lab's fixtures, and the rule that no test may be skipped."""
+
+import functools
+import socket
+
+import pytest
+
+from harness.far_side import FarSide
+from harness.job import BINARY, Job
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--run-option",
+        action="append",
+        default=[],
+        help="an option for every `contain-tests run`, as in --run-option=--timeout=5m",
+    )
+
+
+def pytest_sessionstart():
+    # The fixtures empty /home and /tmp, so they must never meet a real machine.
+    if not BINARY.exists() or [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise pytest.UsageError("these tests run only in the lab: use scripts/lab")
+
+
+def fail_if_skipped(report):
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"a skipped test proves nothing, so it fails: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+@pytest.fixture(scope="session")
+def network():
+    return FarSide()
+
+
+@pytest.fixture
+def far(network):
+    network.reset()
+    return network
+
+
+@pytest.fixture
+def job(request, far):
+    job = Job(request.config.getoption("--run-option"))
+    yield job
+    job.close()
+
+
+@pytest.fixture(params=["root", "sudo", "rootless"])
+def contain(request, job):
+    """`job.contain`, once for each way in which the sandbox gets its privilege."""
+    if request.param == "rootless":
+        job.revoke_sudo()
+    options = {"root": [], "sudo": ["--elevate", "sudo"], "rootless": ["--elevate", "never"]}[request.param]
+    job.run_options += options
+    call = functools.partial(job.contain, root=request.param == "root")
+    call.route = request.param
+    return call

@@ -1,0 +1,27 @@
+"""The lab: a simulated runner and the network beyond it. Start it with scripts/lab."""
+
+from harness.far_side import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, PUBLIC_DNS, endpoint
+from harness.inside import SECRET
+from harness.job import BASE_SHA, BINARY, HEAD_SHA, HOME, MERGE_SHA, PROJECT, TOOLS, UID
+from harness.observe import obeyed, processes, wait_until
+
+__all__ = [
+    "BASE_SHA",
+    "BINARY",
+    "HEAD_SHA",
+    "HOME",
+    "LINK_LOCAL",
+    "MERGE_SHA",
+    "PRIVATE",
+    "PROJECT",
+    "PUBLIC",
+    "PUBLIC6",
+    "PUBLIC_DNS",
+    "SECRET",
+    "TOOLS",
+    "UID",
+    "endpoint",
+    "obeyed",
+    "processes",
+    "wait_until",
+]
