@@ -1,5 +1,7 @@
 //! The command line: one file for each command.
 
+mod policy_options;
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -1,1 +1,29 @@
-//! What a run may do: the policy file, the options, and the decisions that follow from them.
+//! What a run may do: the built-in defaults, then the policy file, then the options.
+
+mod closed;
+mod error;
+mod file;
+mod globs;
+mod host;
+mod key;
+mod layer;
+mod load;
+mod model;
+mod network;
+mod paths;
+mod rule;
+mod setting;
+mod units;
+mod yaml;
+
+pub use error::{Invalid, PolicyError};
+pub use globs::{Globs, literal_prefix};
+pub use host::{Host, Name, Target};
+pub use key::Key;
+pub use layer::Layer;
+pub use load::load;
+pub use model::{EnvPolicy, FailOn, FilesPolicy, Limits, Policy, WorkspaceMode};
+pub use network::{Decision, NetworkPolicy, Preset, Reason, is_private};
+pub use rule::NetRule;
+pub use setting::{Origin, Setting};
+pub use units::{format_duration, format_size};

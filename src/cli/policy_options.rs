@@ -1,0 +1,117 @@
+//! The options that shape the policy, shared by every command that needs one.
+
+use std::path::{Path, PathBuf};
+
+use crate::policy::{self, Key, Layer, Policy, PolicyError};
+
+// Values stay text here: the policy checks them like a file's, and clap would repeat a bad one, secret and all.
+#[derive(clap::Args)]
+pub struct PolicyOptions {
+    /// The policy file; options add to its lists and replace its single values [default:
+    /// .github/contain-tests.yml in the workspace, if there is one]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+
+    /// The lowest level of finding that fails the run: error, warning or never [default: error]
+    #[arg(long, value_name = "LEVEL")]
+    fail_on: Option<String>,
+
+    /// JUnit reports to read [default: any that the run writes in the workspace]
+    #[arg(long, value_name = "GLOB")]
+    junit: Vec<String>,
+
+    /// What is reachable with no rule: private (the runner's loopback and private addresses), loopback or none
+    /// [default: private]
+    #[arg(long, value_name = "PRESET", help_heading = "Network")]
+    network: Option<String>,
+
+    /// Allow an address, a CIDR, a host name or *.suffix, with an optional :port or :from-to
+    #[arg(long, value_name = "RULE", help_heading = "Network")]
+    allow_net: Vec<String>,
+
+    /// Deny what a rule matches, even if it is also allowed
+    #[arg(long, value_name = "RULE", help_heading = "Network")]
+    deny_net: Vec<String>,
+
+    /// Pass these variables to the tests, besides the built-in harmless ones
+    #[arg(long, value_name = "GLOB", help_heading = "Environment")]
+    allow_env: Vec<String>,
+
+    /// Set a variable for the tests
+    #[arg(long, value_name = "NAME=VALUE", help_heading = "Environment", allow_hyphen_values = true)]
+    env: Vec<String>,
+
+    /// overlay (writes work, and are thrown away) or read-only [default: overlay]
+    #[arg(long, value_name = "MODE", help_heading = "Files")]
+    workspace_mode: Option<String>,
+
+    /// Let the tests read a file or folder that they would not see
+    #[arg(long, value_name = "PATH", help_heading = "Files")]
+    allow_read: Vec<String>,
+
+    /// Let the tests connect to a unix socket, which gives them full use of what listens there
+    #[arg(long, value_name = "PATH", help_heading = "Files")]
+    allow_socket: Vec<String>,
+
+    /// Keep what the tests write to these workspace paths
+    #[arg(long, value_name = "GLOB", help_heading = "Files")]
+    allow_write: Vec<String>,
+
+    /// Hide these paths, besides the known credential files
+    #[arg(long, value_name = "GLOB", help_heading = "Files")]
+    hide: Vec<String>,
+
+    /// Wall-clock time for the run, such as 90s or 10m [default: 1h]
+    #[arg(long, value_name = "DURATION", help_heading = "Limits", allow_hyphen_values = true)]
+    timeout: Option<String>,
+
+    /// CPU time of all processes together [default: no cap]
+    #[arg(long, value_name = "DURATION", help_heading = "Limits", allow_hyphen_values = true)]
+    cpu_time: Option<String>,
+
+    /// Memory of all processes together, such as 512MiB or 2GB [default: a share of the machine]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", allow_hyphen_values = true)]
+    memory: Option<String>,
+
+    /// Space for what the tests write [default: a share of the machine]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", allow_hyphen_values = true)]
+    disk: Option<String>,
+
+    /// How much the tests may print [default: 64MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", allow_hyphen_values = true)]
+    output: Option<String>,
+
+    /// How many CPUs the tests may keep busy, such as 2 or 0.5 [default: all]
+    #[arg(long, value_name = "NUMBER", help_heading = "Limits", allow_hyphen_values = true)]
+    cpus: Option<String>,
+
+    /// Processes and threads at one time [default: 4096]
+    #[arg(long, value_name = "COUNT", help_heading = "Limits", allow_hyphen_values = true)]
+    processes: Option<String>,
+}
+
+impl PolicyOptions {
+    pub fn load(self, workspace: &Path) -> Result<Policy, PolicyError> {
+        let mut layer = Layer::default();
+        layer.option(Key::FailOn, self.fail_on);
+        layer.option(Key::Junit, self.junit);
+        layer.option(Key::NetworkPreset, self.network);
+        layer.option(Key::NetworkAllow, self.allow_net);
+        layer.option(Key::NetworkDeny, self.deny_net);
+        layer.option(Key::EnvAllow, self.allow_env);
+        layer.option(Key::EnvSet, self.env);
+        layer.option(Key::FilesWorkspace, self.workspace_mode);
+        layer.option(Key::FilesRead, self.allow_read);
+        layer.option(Key::FilesSockets, self.allow_socket);
+        layer.option(Key::FilesWrite, self.allow_write);
+        layer.option(Key::FilesHide, self.hide);
+        layer.option(Key::Timeout, self.timeout);
+        layer.option(Key::CpuTime, self.cpu_time);
+        layer.option(Key::Memory, self.memory);
+        layer.option(Key::Disk, self.disk);
+        layer.option(Key::Output, self.output);
+        layer.option(Key::Cpus, self.cpus);
+        layer.option(Key::Processes, self.processes);
+        policy::load(workspace, self.policy.as_deref(), layer)
+    }
+}

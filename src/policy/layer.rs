@@ -1,0 +1,150 @@
+//! One source of values, as text. A file and the options both become a layer, so both are checked alike.
+
+use std::path::Path;
+
+use super::error::{Invalid, PolicyError, choose};
+use super::paths::{self, Reach};
+use super::{FailOn, Globs, Key, Origin, Policy, Preset, Setting, WorkspaceMode, units};
+
+const MAX_LIST_ITEMS: usize = 1000;
+
+#[derive(Default)]
+pub struct Layer {
+    keys: Vec<Values>,
+}
+
+impl Layer {
+    /// Adds the values that were given for the option of `key`.
+    pub fn option(&mut self, key: Key, values: impl IntoIterator<Item = String>) {
+        self.add(key, values.into_iter().map(|value| Setting { value, origin: Origin::Option }).collect());
+    }
+
+    pub(super) fn add(&mut self, key: Key, texts: Vec<Setting<String>>) {
+        if !texts.is_empty() {
+            self.keys.push(Values { key, texts });
+        }
+    }
+
+    /// Adds to the lists of `policy` and replaces its single values.
+    pub(super) fn apply(&self, policy: &mut Policy, workspace: &Path) -> Result<(), PolicyError> {
+        let Policy { network, env, files, limits, junit, fail_on } = policy;
+        let pattern = |reach| move |text: &str| paths::pattern(text, workspace, reach);
+        for values in &self.keys {
+            match values.key {
+                Key::NetworkPreset => {
+                    network.preset = values.choice(&[Preset::Private, Preset::Loopback, Preset::None])?
+                }
+                Key::NetworkAllow => network.allow.extend(values.list(str::parse)?),
+                Key::NetworkDeny => network.deny.extend(values.list(str::parse)?),
+                Key::EnvAllow => values.add_to(&mut env.allow, variable_pattern)?,
+                Key::EnvSet => env.set.extend(values.untrimmed(assignment)?),
+                Key::FilesWorkspace => {
+                    files.workspace = values.choice(&[WorkspaceMode::Overlay, WorkspaceMode::ReadOnly])?;
+                }
+                Key::FilesRead => files.read.extend(values.list(paths::path)?),
+                Key::FilesSockets => files.sockets.extend(values.list(paths::path)?),
+                Key::FilesWrite => values.add_to(&mut files.write, pattern(Reach::Keepable))?,
+                Key::FilesHide => values.add_to(&mut files.hide, pattern(Reach::Anywhere))?,
+                Key::Timeout => limits.timeout = values.single(units::duration)?,
+                Key::CpuTime => limits.cpu_time = Some(values.single(units::duration)?),
+                Key::Memory => limits.memory = Some(values.single(units::size)?),
+                Key::Disk => limits.disk = Some(values.single(units::size)?),
+                Key::Output => limits.output = values.single(units::size)?,
+                Key::Cpus => limits.cpus = Some(values.single(units::cpus)?),
+                Key::Processes => limits.processes = values.single(units::processes)?,
+                Key::Junit => values.add_to(junit, pattern(Reach::Workspace))?,
+                Key::FailOn => *fail_on = values.choice(&[FailOn::Error, FailOn::Warning, FailOn::Never])?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What one layer says about one key: at least one text.
+struct Values {
+    key: Key,
+    texts: Vec<Setting<String>>,
+}
+
+type Parsed<T> = Result<Vec<Setting<T>>, PolicyError>;
+
+impl Values {
+    fn refuse(&self, origin: &Origin, invalid: Invalid) -> PolicyError {
+        match origin {
+            Origin::Option => invalid.at(format_args!("--{}", self.key.option())),
+            origin => invalid.at(format_args!("{origin}: {}", self.key.path())),
+        }
+    }
+
+    fn untrimmed<T>(&self, parse: impl Fn(&str) -> Result<T, Invalid>) -> Parsed<T> {
+        if let Some(extra) = self.texts.get(MAX_LIST_ITEMS) {
+            let invalid = Invalid::new(format!("the list has over {MAX_LIST_ITEMS} items"), "use fewer, wider ones");
+            return Err(self.refuse(&extra.origin, invalid));
+        }
+        let parsed = self.texts.iter().map(|text| match parse(text) {
+            Ok(value) => Ok(Setting { value, origin: text.origin.clone() }),
+            Err(invalid) => Err(self.refuse(&text.origin, invalid)),
+        });
+        parsed.collect()
+    }
+
+    fn list<T>(&self, parse: impl Fn(&str) -> Result<T, Invalid>) -> Parsed<T> {
+        self.untrimmed(|text| match text.trim() {
+            "" => Err(Invalid::new("the value is empty", "give one, or leave it out")),
+            text => parse(visible(text)?),
+        })
+    }
+
+    fn single<T>(&self, parse: impl Fn(&str) -> Result<T, Invalid>) -> Result<Setting<T>, PolicyError> {
+        self.list(parse)?.pop().ok_or_else(|| Invalid::new("there is no value", "give one").at(self.key.path()))
+    }
+
+    fn choice<T: Copy + std::fmt::Display>(&self, choices: &[T]) -> Result<Setting<T>, PolicyError> {
+        self.single(|text| choose(text, choices))
+    }
+
+    fn add_to(&self, globs: &mut Globs, parse: impl Fn(&str) -> Result<String, Invalid>) -> Result<(), PolicyError> {
+        let patterns = self.list(|text| parse(text).and_then(Globs::checked))?;
+        globs.extend(patterns).map_err(|invalid| self.refuse(&self.texts[0].origin, invalid))
+    }
+}
+
+/// Refuses what pasting leaves behind, which would make a pattern match nothing without anyone noticing.
+fn visible(text: &str) -> Result<&str, Invalid> {
+    if text.contains(|c: char| c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')) {
+        Err(Invalid::value(text, "holds a line break or an invisible character", "type it again, one value an item"))
+    } else if text.starts_with(['\u{201c}', '\u{201e}', '\u{2018}']) {
+        Err(Invalid::value(text, "has typographic quotes", "use straight ones"))
+    } else {
+        Ok(text)
+    }
+}
+
+fn variable_pattern(text: &str) -> Result<String, Invalid> {
+    if text.contains('=') {
+        Err(Invalid::value(text, "holds a value", "give the name alone here; env.set and --env set values"))
+    } else if text.starts_with('$') {
+        Err(Invalid::value(text, "starts with `$`", "give the variable's name alone"))
+    } else if text.contains(char::is_whitespace) || (text.contains([',', ';']) && !text.contains('{')) {
+        Err(Invalid::new("the item holds several names", "give each as an item of its own"))
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
+/// No error repeats any of `text`: a mistyped entry may be all secret.
+fn assignment(text: &str) -> Result<(String, String), Invalid> {
+    let Some((name, value)) = text.split_once('=') else {
+        let fix = "write NAME=VALUE, or pass the runner's own value with --allow-env or env.allow";
+        return Err(Invalid::new("an entry has no `=`", fix));
+    };
+    let name = name.trim_start();
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+        let fix = "use letters, digits, `_`, `.` and `-`, with no space before `=`";
+        return Err(Invalid::new("a variable's name is not valid", fix));
+    }
+    if value.contains('\0') {
+        return Err(Invalid::new("a variable's value holds a NUL character", "remove it"));
+    }
+    Ok((name.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,117 @@
+//! The merged policy and its defaults.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Globs, NetworkPolicy, Setting};
+use crate::finding::Level;
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub network: NetworkPolicy,
+    pub env: EnvPolicy,
+    pub files: FilesPolicy,
+    pub limits: Limits,
+    pub junit: Globs,
+    pub fail_on: Setting<FailOn>,
+}
+
+#[derive(Clone, Default)]
+pub struct EnvPolicy {
+    /// Names that pass besides the built-in harmless ones.
+    pub allow: Globs,
+    /// Names and values; a later entry wins.
+    pub set: Vec<Setting<(String, String)>>,
+}
+
+/// Leaves the values out, since they may be secrets.
+impl fmt::Debug for EnvPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.set.iter().map(|entry| &entry.0).collect();
+        f.debug_struct("EnvPolicy").field("allow", &self.allow).field("set", &names).finish()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FilesPolicy {
+    pub workspace: Setting<WorkspaceMode>,
+    /// As written: relative to the workspace, absolute, or starting with `~`.
+    pub read: Vec<Setting<PathBuf>>,
+    pub sockets: Vec<Setting<PathBuf>>,
+    /// Relative to the workspace.
+    pub write: Globs,
+    /// Relative to the workspace, absolute if outside it, or starting with `~/`.
+    pub hide: Globs,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WorkspaceMode {
+    #[default]
+    Overlay,
+    ReadOnly,
+}
+
+impl fmt::Display for WorkspaceMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Overlay => "overlay",
+            Self::ReadOnly => "read-only",
+        })
+    }
+}
+
+/// `None` leaves a cap to its default, which depends on the machine.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub timeout: Setting<Duration>,
+    pub cpu_time: Option<Setting<Duration>>,
+    pub memory: Option<Setting<u64>>,
+    pub disk: Option<Setting<u64>>,
+    pub output: Setting<u64>,
+    pub cpus: Option<Setting<f64>>,
+    pub processes: Setting<u64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(3600).into(),
+            cpu_time: None,
+            memory: None,
+            disk: None,
+            output: (64 << 20).into(),
+            cpus: None,
+            processes: 4096.into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FailOn {
+    #[default]
+    Error,
+    Warning,
+    Never,
+}
+
+impl FailOn {
+    /// Whether a finding of this level makes the verdict `violated`.
+    pub fn trips(self, level: Level) -> bool {
+        match self {
+            Self::Error => level >= Level::Error,
+            Self::Warning => level >= Level::Warning,
+            Self::Never => false,
+        }
+    }
+}
+
+impl fmt::Display for FailOn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Never => "never",
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! Judges a target: deny rules, then the closed targets, then allow rules, then the preset.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::closed::{self, CLUSTER, DOCKER, DOCKER_PORTS};
+use super::host::{parse_port, url_target};
+use super::{Host, Name, NetRule, Setting, Target};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Preset {
+    #[default]
+    Private,
+    Loopback,
+    None,
+}
+
+impl Preset {
+    fn allows(self, address: IpAddr) -> bool {
+        match self {
+            Self::Private => address.is_loopback() || is_private(address),
+            Self::Loopback => address.is_loopback(),
+            Self::None => false,
+        }
+    }
+}
+
+impl fmt::Display for Preset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Private => "private",
+            Self::Loopback => "loopback",
+            Self::None => "none",
+        })
+    }
+}
+
+/// 10/8, 172.16/12, 192.168/16 and fc00::/7. Loopback is not among them.
+pub fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_private(),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub allowed: bool,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Preset(Preset),
+    Allow(NetRule),
+    Deny(NetRule),
+    /// What the target is, such as "a link-local address".
+    Closed(String),
+    NoRule,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Preset(preset) => write!(f, "the {preset} preset"),
+            Self::Allow(rule) => write!(f, "the allow rule {rule}"),
+            Self::Deny(rule) => write!(f, "the deny rule {rule}"),
+            Self::Closed(what) => write!(f, "{what}, closed unless a rule names it exactly"),
+            Self::NoRule => f.write_str("no rule matches"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NetworkPolicy {
+    pub preset: Setting<Preset>,
+    pub allow: Vec<Setting<NetRule>>,
+    pub deny: Vec<Setting<NetRule>>,
+    closed: Vec<Closed>,
+}
+
+#[derive(Clone, Debug)]
+struct Closed {
+    rule: NetRule,
+    why: String,
+    /// Whether the rule that opens it must name the port as well as the host.
+    needs_port: bool,
+}
+
+impl NetworkPolicy {
+    /// Closes what `rule` matches, unless an allow rule names the host; on loopback, the port too.
+    pub fn close(&mut self, rule: NetRule, why: impl Into<String>) {
+        let rule = rule.over_all_loopback();
+        let needs_port = rule.matches_host(&Host::Address(Ipv4Addr::LOCALHOST.into()));
+        self.closed.push(Closed { rule, why: why.into(), needs_port });
+    }
+
+    /// Closes the services that the runner's environment points to.
+    pub fn close_from_environment(&mut self, get: impl Fn(&str) -> Option<String>) {
+        let cluster = get("KUBERNETES_SERVICE_HOST").and_then(|host| host.trim().trim_matches(['[', ']']).parse().ok());
+        if let Some(host) = cluster {
+            let port = get("KUBERNETES_SERVICE_PORT").and_then(|port| parse_port(port.trim()).ok()).unwrap_or(443);
+            self.close(Target { host, port }.into(), CLUSTER);
+        }
+        if let Some(target) = get("DOCKER_HOST").and_then(|url| docker_target(url.trim())) {
+            let rule = NetRule::from(target).over_all_loopback();
+            self.closed.push(Closed { rule, why: DOCKER.to_owned(), needs_port: true });
+        }
+    }
+
+    /// Loopback means the runner's. A name is allowed by name rules only, except that `localhost` is loopback.
+    pub fn judge(&self, target: &Target) -> Decision {
+        let (host, port) = (reached(&target.host), target.port);
+        if let Some(reason) = self.refusal(&host, port, false) {
+            return Decision { allowed: false, reason };
+        }
+        match (self.allowing(&host, port).next(), &host) {
+            (Some(rule), _) => Decision { allowed: true, reason: Reason::Allow(rule.clone()) },
+            (None, Host::Address(address)) if self.preset.allows(*address) => {
+                Decision { allowed: true, reason: Reason::Preset(*self.preset) }
+            }
+            (None, _) => Decision { allowed: false, reason: Reason::NoRule },
+        }
+    }
+
+    /// Judges an address of a name that `judge` allowed on this port. It needs no rule of its own.
+    pub fn judge_resolved(&self, address: IpAddr, port: u16) -> Decision {
+        let port_named = self.allow.iter().any(|rule| rule.has_one_name() && rule.has_only_port(port));
+        match self.refusal(&reached(&Host::Address(address)), port, port_named) {
+            Some(reason) => Decision { allowed: false, reason },
+            None => Decision { allowed: true, reason: Reason::NoRule },
+        }
+    }
+
+    /// Whether some port of the name is allowed.
+    pub fn allows_name(&self, name: &Name) -> bool {
+        let mut target = Target { host: Host::Name(name.clone()), port: 0 };
+        let host = reached(&target.host);
+        // The verdict changes only where a range starts or has just ended.
+        let ranges = self.rules().filter(|rule| rule.matches_host(&host)).map(NetRule::ports);
+        let edges = ranges.flat_map(|ports| [*ports.start(), ports.end().saturating_add(1)]);
+        edges.chain([1]).chain(DOCKER_PORTS.map(|port| port + 1)).filter(|&port| port != 0).any(|port| {
+            target.port = port;
+            self.judge(&target).allowed
+        })
+    }
+
+    /// Whether an allow, deny or closed name rule matches the name on some port.
+    pub fn mentions_name(&self, name: &Name) -> bool {
+        let host = Host::Name(name.clone());
+        closed::why_closed(&host).is_some() || self.rules().any(|rule| rule.matches_host(&host))
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &NetRule> {
+        let listed = self.allow.iter().chain(&self.deny).map(|rule| &rule.value);
+        listed.chain(self.closed.iter().map(|closed| &closed.rule))
+    }
+
+    fn allowing<'a>(&'a self, host: &Host, port: u16) -> impl Iterator<Item = &'a NetRule> {
+        self.allow.iter().map(|rule| &rule.value).filter(move |rule| rule.matches(host, port))
+    }
+
+    /// `port_named`: the name behind this address was allowed with exactly this port.
+    fn refusal(&self, host: &Host, port: u16, port_named: bool) -> Option<Reason> {
+        let mut forms = vec![host.clone()];
+        if let Host::Address(IpAddr::V6(address)) = host {
+            forms.extend(closed::embedded(*address).map(|inner| Host::Address(inner.into())));
+        }
+        let hits = |rule: &NetRule| forms.iter().any(|form| rule.matches(form, port));
+        if let Some(rule) = self.deny.iter().find(|rule| hits(rule)) {
+            return Some(Reason::Deny(rule.value.clone()));
+        }
+        let opened = |needs_port: bool| {
+            self.allowing(host, port).any(|rule| rule.has_one_host() && (!needs_port || rule.has_only_port(port)))
+        };
+        let built_in = forms.iter().find_map(closed::why_closed).map(|why| (why, false));
+        let docker = (DOCKER_PORTS.contains(&port) && !port_named).then_some((DOCKER, true));
+        let added = self.closed.iter().filter(|it| hits(&it.rule)).map(|it| (it.why.as_str(), it.needs_port));
+        let (why, _) = built_in.into_iter().chain(docker).chain(added).find(|&(_, needs_port)| !opened(needs_port))?;
+        Some(Reason::Closed(why.to_owned()))
+    }
+}
+
+/// The host that a connection really reaches: the kernel sends the unspecified address to loopback.
+fn reached(host: &Host) -> Host {
+    match host {
+        Host::Name(name) if name.is_localhost() => Host::Address(Ipv4Addr::LOCALHOST.into()),
+        Host::Name(_) => host.clone(),
+        Host::Address(address) => Host::Address(match address.to_canonical() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            address => address,
+        }),
+    }
+}
+
+/// Docker takes `host:port` as TCP too, and no host as this machine. With no port it uses one that is closed already.
+fn docker_target(value: &str) -> Option<Target> {
+    let rest = value.strip_prefix("tcp://").or_else(|| (!value.contains("://")).then_some(value))?;
+    url_target(&format!("tcp://{}{rest}", if rest.starts_with(':') { "localhost" } else { "" }))
+}

@@ -1,0 +1,194 @@
+//! YAML as a small tree that keeps each value's line and its exact spelling, within fixed budgets.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
+
+use super::error::{Invalid, PolicyError};
+
+pub(super) const MAX_BYTES: usize = 256 << 10;
+const MAX_DEPTH: usize = 8;
+const MAX_NODES: usize = 10_000;
+const MAX_ALIASES: usize = 100;
+
+#[derive(Clone)]
+pub(super) struct Node {
+    pub line: u32,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Null,
+    /// Any scalar, as written: `010` and `no` stay text.
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+impl Node {
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    /// The nodes and the bytes of text in it, and its depth.
+    fn measure(&self) -> (usize, usize, usize) {
+        let add = |(nodes, bytes, depth): (usize, usize, usize), child: &Node| {
+            let inner = child.measure();
+            (nodes + inner.0, bytes + inner.1, depth.max(inner.2 + 1))
+        };
+        match &self.value {
+            Value::Null => (1, 0, 0),
+            Value::Text(text) => (1, text.len(), 0),
+            Value::List(items) => items.iter().fold((1, 0, 1), add),
+            Value::Map(entries) => entries.iter().flat_map(|(key, value)| [key, value]).fold((1, 0, 1), add),
+        }
+    }
+}
+
+/// The one document in `content`; an empty file gives `Null`.
+pub(super) fn parse(path: &Path, content: &[u8]) -> Result<Node, PolicyError> {
+    let source = decode(content).map_err(|(line, invalid)| invalid.on_line(path, line))?;
+    let mut tree = Tree::default();
+    for event in Parser::new_from_str(&source) {
+        let (event, span) =
+            event.map_err(|error| explain(&error, &source).on_line(path, error.marker().line() as u32))?;
+        let line = span.start.line() as u32;
+        tree.take(event, line).map_err(|invalid| invalid.on_line(path, line))?;
+    }
+    Ok(tree.root.unwrap_or(Node { line: 1, value: Value::Null }))
+}
+
+/// UTF-8, or UTF-16 in either byte order, with or without a mark.
+fn decode(content: &[u8]) -> Result<String, (u32, Invalid)> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = content.as_chunks();
+        let units = pairs.iter().copied().map(unit).chain(odd.iter().map(|_| 0));
+        char::decode_utf16(units).map(|letter| letter.unwrap_or('\0')).collect::<String>()
+    };
+    // NUL marks what could not be decoded; YAML allows none.
+    let text = match content {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => wide(u16::from_be_bytes),
+        _ => {
+            content.utf8_chunks().flat_map(|it| [it.valid(), if it.invalid().is_empty() { "" } else { "\0" }]).collect()
+        }
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.split_once('\0') {
+        None => Ok(text),
+        Some((before, _)) => {
+            let line = before.split('\n').count() as u32;
+            Err((line, Invalid::new("the file is not UTF-8 text", "save it as UTF-8")))
+        }
+    }
+}
+
+/// Looks at the line but repeats none of it, since it may hold a secret.
+fn explain(error: &ScanError, source: &str) -> Invalid {
+    let line = source.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+    let indent = &line[..line.len() - line.trim_start().len()];
+    if indent.contains(|c| c != ' ') {
+        return Invalid::new("the line is indented with a tab or another special space", "indent with plain spaces");
+    }
+    if matches!(error.kind(), ErrorKind::UnknownAnchor) || line.chars().nth(error.marker().col()) == Some('*') {
+        return Invalid::new(
+            "YAML reads a leading `*` as an alias",
+            "put the value in quotes, as in \"*.example.com\"",
+        );
+    }
+    let detail = match error.kind() {
+        ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
+        _ => error.info(),
+    };
+    let fix = if line.contains("]:") {
+        "put an IPv6 rule in quotes, as in \"[fd00::1]:80\""
+    } else {
+        "check the indentation, put a space after each key's colon, and quote values that hold punctuation"
+    };
+    Invalid::new(format!("this is not valid YAML ({detail})"), fix)
+}
+
+struct Open {
+    line: u32,
+    anchor: usize,
+    children: Vec<Node>,
+}
+
+#[derive(Default)]
+struct Tree {
+    root: Option<Node>,
+    open: Vec<Open>,
+    anchors: HashMap<usize, Node>,
+    nodes: usize,
+    bytes: usize,
+    aliases: usize,
+}
+
+impl Tree {
+    fn take(&mut self, event: Event<'_>, line: u32) -> Result<(), Invalid> {
+        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema_tag("str")) {
+            return Err(Invalid::new("YAML reads a leading `!` as a tag", "remove it, or put the value in quotes"));
+        }
+        match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                self.spend((1, value.len(), 0))?;
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                let null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                self.place(Node { line, value: if null { Value::Null } else { Value::Text(value.into()) } }, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                self.open.push(Open { line, anchor: anchor_id, children: Vec::new() });
+                self.spend((1, 0, 0))
+            }
+            Event::SequenceEnd { .. } => self.close(Value::List),
+            Event::MappingEnd { .. } => self.close(|children| {
+                let mut children = children.into_iter();
+                Value::Map(std::iter::from_fn(|| children.next().zip(children.next())).collect())
+            }),
+            Event::Alias { anchor_id, .. } => {
+                let circular = || Invalid::new("an alias is inside its own anchor", "write the value out");
+                let node = self.anchors.get(&anchor_id).ok_or_else(circular)?.clone();
+                self.aliases += 1;
+                self.spend(node.measure())?;
+                self.place(node, 0)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An alias costs as much as what it stands for.
+    fn spend(&mut self, (nodes, bytes, depth): (usize, usize, usize)) -> Result<(), Invalid> {
+        self.nodes += nodes;
+        self.bytes += bytes;
+        let budgets = [
+            (self.open.len() + depth, MAX_DEPTH, "levels of nesting"),
+            (self.nodes, MAX_NODES, "keys and values"),
+            (self.bytes, MAX_BYTES, "bytes of text"),
+            (self.aliases, MAX_ALIASES, "aliases"),
+        ];
+        match budgets.iter().find(|(used, most, _)| used > most) {
+            Some((_, most, what)) => Err(Invalid::new(format!("the policy has over {most} {what}"), "simplify it")),
+            None => Ok(()),
+        }
+    }
+
+    fn close(&mut self, value: fn(Vec<Node>) -> Value) -> Result<(), Invalid> {
+        let Some(Open { line, anchor, children }) = self.open.pop() else { return Ok(()) };
+        self.place(Node { line, value: value(children) }, anchor)
+    }
+
+    fn place(&mut self, node: Node, anchor: usize) -> Result<(), Invalid> {
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        match self.open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None if matches!(node.value, Value::Null) => {}
+            None if self.root.is_none() => self.root = Some(node),
+            None => return Err(Invalid::new("the file holds a second YAML document", "merge them and remove `---`")),
+        }
+        Ok(())
+    }
+}
