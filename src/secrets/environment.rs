@@ -1,0 +1,113 @@
+//! Decides which variables the tests get.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::{allow_list, looks_secret, redact, values};
+
+/// Variables that name a credential file or folder, whatever the value looks like.
+const CREDENTIAL_POINTERS: &[&str] = &[
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_CLIENT_CERTIFICATE_PATH",
+    "AZURE_CONFIG_DIR",
+    "BOTO_CONFIG",
+    "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE",
+    "CLOUDSDK_CONFIG",
+    "DOCKER_CERT_PATH",
+    "DOCKER_CONFIG",
+    "GH_CONFIG_DIR",
+    "GNUPGHOME",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_GHA_CREDS_PATH",
+    "KRB5_CLIENT_KTNAME",
+    "KRB5_KTNAME",
+    "KUBECONFIG",
+    "NETRC",
+    "NPM_CONFIG_USERCONFIG",
+    "PGPASSFILE",
+    "PGSERVICEFILE",
+    "PGSSLKEY",
+    "PIP_CONFIG_FILE",
+    "TF_CLI_CONFIG_FILE",
+    "npm_config_userconfig",
+];
+
+/// The environment of the tests. It has no `Debug`, since allowed values may be secret.
+pub struct Environment {
+    pub passed: BTreeMap<OsString, OsString>,
+    /// The names that the tests do not get, sorted.
+    pub removed: Vec<String>,
+    /// Files and folders named by removed credential variables. They may be relative, and need not exist.
+    pub credential_paths: Vec<PathBuf>,
+}
+
+impl Environment {
+    /// Keeps the built-in harmless variables and those that `allowed` names, then applies `set`.
+    pub fn filter(
+        outer: &BTreeMap<OsString, OsString>,
+        allowed: impl Fn(&str) -> bool,
+        set: &[(String, String)],
+    ) -> Environment {
+        let mut passed: BTreeMap<OsString, OsString> =
+            set.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let (mut removed, mut credential_paths) = (Vec::new(), Vec::new());
+        for (name, value) in outer {
+            let text = name.to_string_lossy();
+            if allowed(&text) || (allow_list::admits(&text) && !holds_secret(&value.to_string_lossy())) {
+                passed.entry(name.clone()).or_insert_with(|| value.clone());
+                continue;
+            }
+            credential_paths.extend(named_credentials(&text, value).iter().map(|path| expand_home(path, outer)));
+            if !passed.contains_key(name) {
+                removed.push(text.into_owned());
+            }
+        }
+        credential_paths.retain(|path| !is_needed(path, outer, &passed));
+        credential_paths.sort();
+        credential_paths.dedup();
+        removed.sort();
+        Environment { passed, removed, credential_paths }
+    }
+}
+
+fn holds_secret(value: &str) -> bool {
+    redact::holds_shape(value.as_bytes())
+        || values::url_passwords(value).chain(values::secret_settings(value)).next().is_some()
+}
+
+fn named_credentials(name: &str, value: &OsStr) -> Vec<PathBuf> {
+    let text = value.to_string_lossy();
+    // Some tools take the credential itself in place of a path; as a path it could end up in a message.
+    let inline = text.contains(['\n', '{']) || text.len() > 1024;
+    if name == "KUBECONFIG" && !inline {
+        std::env::split_paths(value).collect()
+    } else if !inline && (CREDENTIAL_POINTERS.contains(&name) || (looks_secret(name) && values::is_path(name, &text))) {
+        vec![value.into()]
+    } else {
+        Vec::new()
+    }
+}
+
+fn expand_home(path: &Path, outer: &BTreeMap<OsString, OsString>) -> PathBuf {
+    match (path.strip_prefix("~"), outer.get(OsStr::new("HOME"))) {
+        (Ok(rest), Some(home)) => Path::new(home).join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+/// `NETRC=/dev/null` or `TOKEN_DIR=/tmp` must not take away what every test needs, nor a CA bundle that goes by a
+/// second name.
+fn is_needed(path: &Path, outer: &BTreeMap<OsString, OsString>, passed: &BTreeMap<OsString, OsString>) -> bool {
+    let own_folders = ["HOME", "PWD", "GITHUB_WORKSPACE"].into_iter().filter_map(|name| outer.get(OsStr::new(name)));
+    let mut needed = own_folders.map(Path::new).chain(["/tmp", "/var/tmp", "/dev/null", "."].map(Path::new));
+    needed.any(|needed| needed.starts_with(path))
+        || passed
+            .iter()
+            .any(|(name, value)| allow_list::is_ca_bundle(&name.to_string_lossy()) && Path::new(value) == path)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,97 @@
+//! Finds known values.
+//!
+//! Every value has at least eight bytes, so it is enough to look at four bytes in every five. That keeps the speed
+//! with hundreds of values, where the vectorised searchers of `aho-corasick` give up, and takes no time to build.
+
+use std::ops::Range;
+
+use crate::secrets::values::MIN_CHARS;
+
+const GRAM: usize = 4;
+const STRIDE: usize = MIN_CHARS - GRAM + 1;
+
+/// Longer values are found piece by piece, which bounds both a comparison and the tail that is held back.
+const PIECE: usize = 64;
+
+pub(super) struct Literals {
+    /// Sorted.
+    pieces: Vec<Vec<u8>>,
+    /// The grams that start in the first `STRIDE` bytes of each piece, sorted.
+    grams: Vec<Gram>,
+    /// One bit for each hash of a gram.
+    filter: Box<[u64; 1024]>,
+}
+
+struct Gram {
+    bytes: u32,
+    piece: usize,
+    offset: usize,
+}
+
+impl Literals {
+    pub(super) fn new(values: impl Iterator<Item = Vec<u8>>) -> Literals {
+        let mut pieces = Vec::new();
+        for value in values.filter(|value| value.len() >= MIN_CHARS) {
+            pieces.extend(value.chunks_exact(PIECE).map(Vec::from));
+            pieces.push(value[value.len().saturating_sub(PIECE)..].to_vec());
+        }
+        pieces.sort_unstable();
+        pieces.dedup();
+        let (mut grams, mut filter) = (Vec::new(), Box::new([0; 1024]));
+        for (piece, text) in pieces.iter().enumerate() {
+            for offset in 0..STRIDE {
+                let bytes = gram(&text[offset..]);
+                let (word, bit) = slot(bytes);
+                filter[word] |= bit;
+                grams.push(Gram { bytes, piece, offset });
+            }
+        }
+        grams.sort_unstable_by_key(|gram| gram.bytes);
+        Literals { pieces, grams, filter }
+    }
+
+    /// Adds every occurrence that starts within `starts`, overlapping ones too.
+    pub(super) fn find(&self, text: &[u8], starts: Range<usize>, spans: &mut Vec<Range<usize>>) {
+        if self.pieces.is_empty() {
+            return;
+        }
+        let end = text.len().min(starts.end + MIN_CHARS);
+        let mut at = starts.start + STRIDE - 1;
+        while at + GRAM <= end {
+            let bytes = gram(&text[at..end]);
+            let (word, bit) = slot(bytes);
+            if self.filter[word] & bit != 0 {
+                spans.extend(self.occurrences(text, at, bytes).filter(|span| span.start < starts.end));
+            }
+            at += STRIDE;
+        }
+    }
+
+    /// The first position from which the rest of the text is the beginning of a value; else the text's length.
+    pub(super) fn first_unfinished(&self, text: &[u8], from: usize) -> usize {
+        let begins_a_piece = |tail: &[u8]| {
+            let next = self.pieces.partition_point(|piece| piece.as_slice() <= tail);
+            self.pieces.get(next).is_some_and(|piece| piece.starts_with(tail))
+        };
+        (from.max(text.len().saturating_sub(PIECE))..text.len())
+            .find(|&at| begins_a_piece(&text[at..]))
+            .unwrap_or(text.len())
+    }
+
+    fn occurrences(&self, text: &[u8], at: usize, bytes: u32) -> impl Iterator<Item = Range<usize>> {
+        let first = self.grams.partition_point(|gram| gram.bytes < bytes);
+        self.grams[first..].iter().take_while(move |gram| gram.bytes == bytes).filter_map(move |gram| {
+            let (start, piece) = (at - gram.offset, &self.pieces[gram.piece]);
+            text[start..].starts_with(piece).then_some(start..start + piece.len())
+        })
+    }
+}
+
+fn gram(text: &[u8]) -> u32 {
+    text.first_chunk::<GRAM>().map_or(0, |bytes| u32::from_le_bytes(*bytes))
+}
+
+fn slot(gram: u32) -> (usize, u64) {
+    let hash = gram.wrapping_mul(0x9e37_79b1) >> 16;
+    ((hash >> 6) as usize, 1 << (hash & 63))
+}
