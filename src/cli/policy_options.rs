@@ -115,3 +115,28 @@ impl PolicyOptions {
         policy::load(workspace, self.policy.as_deref(), layer)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    fn command() -> clap::Command {
+        PolicyOptions::augment_args(clap::Command::new("run").no_binary_name(true))
+    }
+
+    #[test]
+    fn every_option_reaches_its_own_key_and_is_documented() {
+        let workspace = tempfile::tempdir().unwrap();
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/policy.md")).unwrap();
+        for key in Key::ALL {
+            let option = format!("--{}", key.option());
+            let options = PolicyOptions::from_arg_matches(&command().get_matches_from([&option, ""])).unwrap();
+            let message = options.load(workspace.path()).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("{option}: ")), "{message}");
+            assert!(manual.contains(&format!("| `{}` | `{option} ", key.path())), "{option} is not in the manual");
+        }
+        assert_eq!(command().get_arguments().filter(|option| option.get_id() != "policy").count(), Key::ALL.len());
+    }
+}

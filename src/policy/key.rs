@@ -18,7 +18,7 @@ macro_rules! keys {
         }
 
         impl Key {
-            pub(super) const ALL: &[Self] = &[$(Self::$key,)*];
+            pub const ALL: &[Self] = &[$(Self::$key,)*];
 
             /// The dotted name in a policy file.
             pub fn path(self) -> &'static str {

@@ -16,6 +16,9 @@ mod setting;
 mod units;
 mod yaml;
 
+#[cfg(test)]
+mod tests;
+
 pub use error::{Invalid, PolicyError};
 pub use globs::{Globs, literal_prefix};
 pub use host::{Host, Name, Target};

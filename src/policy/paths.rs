@@ -24,6 +24,9 @@ pub(super) fn path(text: &str) -> Result<PathBuf, Invalid> {
 /// The pattern with no `.`, doubled or final `/`, and relative to the workspace if it lies inside.
 pub(super) fn pattern(text: &str, workspace: &Path, reach: Reach) -> Result<String, Invalid> {
     check(text)?;
+    if text.replace("\\,", "").contains(',') && !text.contains('{') {
+        return Err(Invalid::value(text, "holds a comma", "give one pattern an item, or write `\\,` for a real comma"));
+    }
     let local = within(text, workspace).unwrap_or(text);
     let parts: Vec<&str> = local.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if parts.contains(&"..") {

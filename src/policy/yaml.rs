@@ -55,6 +55,12 @@ pub(super) fn parse(path: &Path, content: &[u8]) -> Result<Node, PolicyError> {
         let (event, span) =
             event.map_err(|error| explain(&error, &source).on_line(path, error.marker().line() as u32))?;
         let line = span.start.line() as u32;
+        // YAML would join the lines, and a list with a missing or misplaced dash would become one wrong item.
+        let plain = matches!(event.scalar(), Some((text, ScalarStyle::Plain { .. })) if text.contains([' ', '\n']));
+        if plain && span.end.line() > span.start.line() {
+            let fix = "start each item with `- ` at the same indentation, or put the value in quotes";
+            return Err(Invalid::new("an unquoted value runs on to the next line", fix).on_line(path, line));
+        }
         tree.take(event, line).map_err(|invalid| invalid.on_line(path, line))?;
     }
     Ok(tree.root.unwrap_or(Node { line: 1, value: Value::Null }))
@@ -131,16 +137,19 @@ impl Tree {
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema_tag("str")) {
             return Err(Invalid::new("YAML reads a leading `!` as a tag", "remove it, or put the value in quotes"));
         }
+        if self.root.is_some() && event.is_node() && !matches!(event.scalar(), Some(("" | "~", _))) {
+            return Err(Invalid::new("the file holds a second YAML document", "merge them and remove `---`"));
+        }
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 self.spend((1, value.len(), 0))?;
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 let null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                self.place(Node { line, value: if null { Value::Null } else { Value::Text(value.into()) } }, anchor_id)
+                self.place(Node { line, value: if null { Value::Null } else { Value::Text(value.into()) } }, anchor_id);
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 self.open.push(Open { line, anchor: anchor_id, children: Vec::new() });
-                self.spend((1, 0, 0))
+                self.spend((1, 0, 0))?;
             }
             Event::SequenceEnd { .. } => self.close(Value::List),
             Event::MappingEnd { .. } => self.close(|children| {
@@ -152,10 +161,11 @@ impl Tree {
                 let node = self.anchors.get(&anchor_id).ok_or_else(circular)?.clone();
                 self.aliases += 1;
                 self.spend(node.measure())?;
-                self.place(node, 0)
+                self.place(node, 0);
             }
-            _ => Ok(()),
+            _ => {}
         }
+        Ok(())
     }
 
     /// An alias costs as much as what it stands for.
@@ -174,21 +184,19 @@ impl Tree {
         }
     }
 
-    fn close(&mut self, value: fn(Vec<Node>) -> Value) -> Result<(), Invalid> {
-        let Some(Open { line, anchor, children }) = self.open.pop() else { return Ok(()) };
-        self.place(Node { line, value: value(children) }, anchor)
+    fn close(&mut self, value: fn(Vec<Node>) -> Value) {
+        let Some(Open { line, anchor, children }) = self.open.pop() else { return };
+        self.place(Node { line, value: value(children) }, anchor);
     }
 
-    fn place(&mut self, node: Node, anchor: usize) -> Result<(), Invalid> {
+    fn place(&mut self, node: Node, anchor: usize) {
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
         }
         match self.open.last_mut() {
             Some(parent) => parent.children.push(node),
             None if matches!(node.value, Value::Null) => {}
-            None if self.root.is_none() => self.root = Some(node),
-            None => return Err(Invalid::new("the file holds a second YAML document", "merge them and remove `---`")),
+            None => self.root = Some(node),
         }
-        Ok(())
     }
 }
