@@ -84,6 +84,8 @@ impl Reader<'_> {
 
     fn texts(&self, key: Key, node: &Node) -> Texts {
         match (key.shape(), &node.value) {
+            // Falling back to the default could allow more than was meant.
+            (Shape::Single, Value::Null) => Ok(vec![self.setting(node.line, "")]),
             (_, Value::Null) => Ok(Vec::new()),
             (Shape::Single, Value::Text(text)) => Ok(vec![self.setting(node.line, text)]),
             (Shape::Single, _) => {
@@ -155,7 +157,6 @@ fn unknown_key(section: Option<&str>, name: &str) -> Invalid {
     let meant = |key: &&Key| [key.path(), key.option(), key.place().1].contains(&plain.as_str());
     let homes: Vec<String> = Key::ALL.iter().filter(meant).map(|key| spelled_out(key.place())).collect();
     let fix = match nearest(name, known.iter().copied()) {
-        _ if name.starts_with(|c: char| c.is_whitespace()) => "indent with plain spaces".to_owned(),
         Some((word, _)) if word == plain => format!("did you mean `{word}`?"),
         _ if section.is_some() && names_in(None).contains(&name) => "it belongs at the top level".to_owned(),
         _ if !homes.is_empty() => format!("did you mean {}?", homes.join(", or ")),

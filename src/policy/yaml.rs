@@ -50,6 +50,9 @@ impl Node {
 /// The one document in `content`; an empty file gives `Null`.
 pub(super) fn parse(path: &Path, content: &[u8]) -> Result<Node, PolicyError> {
     let source = decode(content).map_err(|(line, invalid)| invalid.on_line(path, line))?;
+    if let Some((line, invalid)) = (1..).zip(source.lines()).find_map(|(line, text)| Some((line, pasted(text)?))) {
+        return Err(invalid.on_line(path, line));
+    }
     let mut tree = Tree::default();
     for event in Parser::new_from_str(&source) {
         let (event, span) =
@@ -91,12 +94,26 @@ fn decode(content: &[u8]) -> Result<String, (u32, Invalid)> {
     }
 }
 
+/// What copying from a web page leaves behind. YAML would misread it, or blame something else.
+fn pasted(line: &str) -> Option<Invalid> {
+    let is_special = |c: char| c.is_whitespace() && !c.is_ascii();
+    let (lead, rest) = line.split_at(line.find(|c: char| !c.is_whitespace() && c != '-').unwrap_or(line.len()));
+    let after_key = rest.split_once(':').filter(|(key, _)| !key.contains(['#', '"', '\''])).map(|(_, value)| value);
+    if line.starts_with("```") {
+        Some(Invalid::new("the line is a Markdown code fence", "remove it"))
+    } else if lead.contains(is_special) || after_key.is_some_and(|value| value.starts_with(is_special)) {
+        Some(Invalid::new("the line holds a non-breaking or other special space", "use plain spaces"))
+    } else {
+        None
+    }
+}
+
 /// Looks at the line but repeats none of it, since it may hold a secret.
 fn explain(error: &ScanError, source: &str) -> Invalid {
     let line = source.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
     let indent = &line[..line.len() - line.trim_start().len()];
-    if indent.contains(|c| c != ' ') {
-        return Invalid::new("the line is indented with a tab or another special space", "indent with plain spaces");
+    if indent.contains('\t') {
+        return Invalid::new("the line is indented with a tab", "indent with plain spaces");
     }
     if matches!(error.kind(), ErrorKind::UnknownAnchor) || line.chars().nth(error.marker().col()) == Some('*') {
         return Invalid::new(

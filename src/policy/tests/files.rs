@@ -83,7 +83,7 @@ fn lists_may_be_written_in_several_ways() {
 
 #[test]
 fn empty_sections_and_lists_leave_the_defaults() {
-    let policy = body("network:\nenv: {}\nfiles:\n  hide: []\n  write: ~\nlimits:\n  timeout:\njunit:\n").unwrap();
+    let policy = body("network:\nenv: {}\nfiles:\n  hide: []\n  write: ~\nlimits:\njunit:\n").unwrap();
     assert_eq!(format!("{policy:?}"), format!("{:?}", Policy::default()));
 }
 
@@ -96,6 +96,9 @@ fn mistakes_name_the_line_the_cause_and_the_fix() {
         ("timeout: 1m\n", &["p.yml:2", "`timeout` under `limits:`"]),
         ("network.allow: a\n", &["p.yml:2", "`allow` under `network:`"]),
         ("limits:\n  junit: a\n", &["p.yml:3", "top level"]),
+        ("network:\n  preset:\njunit: a\n", &["p.yml:3: network.preset", "empty"]),
+        ("junit:\u{a0}a\n", &["p.yml:2", "non-breaking"]),
+        ("```\n", &["p.yml:2", "code fence"]),
         ("zzz: 1\n", &["p.yml:2", "the nearest is"]),
         ("network: none\n", &["p.yml:2", "preset, allow, deny"]),
         ("network:\n  preset: privat\n", &["p.yml:3: network.preset", "did you mean `private`"]),
