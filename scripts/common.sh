@@ -19,3 +19,14 @@ as_root() {
     sudo "$@"
   fi
 }
+
+# Where cargo puts things for this checkout: target_directory or build_directory.
+cargo_folder() {
+  (cd "$repo" && cargo metadata --no-deps --format-version 1) |
+    /usr/bin/python3 -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$1"
+}
+
+step() {
+  printf '\n== %s\n' "$*"
+  "$@"
+}
