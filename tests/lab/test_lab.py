@@ -1,11 +1,12 @@
 """The lab is what the other tests take it for."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from harness import PROJECT, PUBLIC, PUBLIC6, PUBLIC_DNS, UID, obeyed
+from harness import BINARY, PROJECT, PUBLIC, PUBLIC6, PUBLIC_DNS, UID, obeyed
 
 
 def test_the_only_link_leads_to_the_far_side(far):
@@ -30,6 +31,18 @@ def test_the_runner_has_sudo_until_it_is_revoked(job):
     assert job.bare(["sh", "-c", "id -u; sudo -n id -u"]).text == f"{UID}\n0\n"
     job.revoke_sudo()
     assert job.bare(["sudo", "-n", "true"]).code == 1
+
+
+def test_labs_start_together_through_sudo_from_under_home_and_tmp(job):
+    def start(copy):
+        for folder in ("scripts", "tests"):
+            shutil.copytree(PROJECT / folder, f"{copy}/{folder}")
+        shutil.copy(PROJECT / "pyproject.toml", copy)
+        test = f"{copy}/tests/lab/test_lab.py::test_the_far_side_records_what_reaches_it"
+        return job.start([f"{copy}/scripts/lab", test], env={"CONTAIN_TESTS": shutil.copy(BINARY, copy)})
+
+    for run in [start("/home/runner/a copy"), start("/tmp/copy")]:
+        assert "1 passed" in run.wait().stdout, run
 
 
 def test_workflow_commands_are_recognised_as_the_runner_does():
