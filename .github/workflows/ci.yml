@@ -1,0 +1,58 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions: {}
+
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  checks:
+    name: Lints and tests
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - run: .ci/run
+
+  action:
+    name: The action on itself
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+      checks: write # posts the check
+    env:
+      DEPLOY_TOKEN: not-a-real-secret
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: A well-behaved script passes, without the secret
+        uses: ./ # zizmor: ignore[self-repository] older runners do not know the other form
+        with:
+          run: |
+            test -z "${DEPLOY_TOKEN:-}"
+            touch thrown-away
+      - name: A swallowed call fails the step
+        id: swallowed
+        uses: ./ # zizmor: ignore[self-repository] older runners do not know the other form
+        continue-on-error: true
+        with:
+          publish: false
+          run: (echo >/dev/tcp/203.0.113.7/443) || true
+      - name: Both were contained
+        env:
+          RESULT: ${{ steps.swallowed.outcome }} ${{ steps.swallowed.outputs.verdict }} ${{ steps.swallowed.outputs.violations }}
+        run: |
+          test ! -e thrown-away
+          test "$RESULT" = "failure violated 1"

@@ -1,0 +1,164 @@
+name: contain-tests
+description: Run generated tests with no secrets and no way out, and annotate the pull request with what they tried.
+branding:
+  icon: shield
+  color: blue
+
+inputs:
+  run:
+    description: The script to run inside the sandbox.
+    required: true
+  shell:
+    description: The shell that runs the script.
+    default: bash -eo pipefail
+  working-directory:
+    description: The folder in which the script starts, relative to the checkout.
+  github-token:
+    description: The token that posts the check and the comment. The tests never get it.
+    default: ${{ github.token }}
+  check-name:
+    description: The name of the check. Give each use in a workflow its own.
+    default: contain-tests
+  comment:
+    description: Whether to keep one comment on the pull request up to date.
+    default: "false"
+  publish:
+    description: Whether to post to the API. Set it to false in shards.
+    default: "true"
+  binary:
+    description: The path of a contain-tests executable to use in place of a download or a build.
+  workspace:
+    description: "The folder that the tests see. Default: the whole checkout."
+  out:
+    description: "The result folder. Default: a new one in the runner's temp folder."
+  policy:
+    description: "The policy file. Default: .github/contain-tests.yml, if there is one."
+  network:
+    description: "What the tests may reach: private (the default), loopback or none."
+  allow-net:
+    description: More destinations to allow. One a line.
+  deny-net:
+    description: Destinations to deny, even if another rule allows them. One a line.
+  allow-env:
+    description: Names or globs of variables to pass to the tests. One a line.
+  env:
+    description: Variables to set for the tests, as NAME=VALUE. One a line.
+  workspace-mode:
+    description: overlay (the default; writes are thrown away) or read-only.
+  allow-read:
+    description: More paths that the tests may read. One a line.
+  allow-socket:
+    description: Unix sockets that the tests may use in full. One a line.
+  allow-write:
+    description: Globs of workspace files to keep after the run. One a line.
+  hide:
+    description: Globs of more files to hide from the tests. One a line.
+  timeout:
+    description: "The cap on elapsed time, such as 10m. Default: one hour."
+  cpu-time:
+    description: The cap on processor time, such as 90s.
+  memory:
+    description: The cap on memory, such as 2GB.
+  disk:
+    description: The cap on what the tests write, such as 512MiB.
+  output:
+    description: "The cap on what the tests print. Default: 64MiB."
+  cpus:
+    description: "How many processors' worth of time the tests get. Default: all."
+  processes:
+    description: "The cap on processes and threads. Default: 4096."
+  junit:
+    description: "Globs of JUnit reports. Default: any that the run writes in the workspace. One a line."
+  fail-on:
+    description: "The level of finding that fails the step: error (the default), warning or never."
+  elevate:
+    description: "How the sandbox gets its privilege: auto (the default), sudo or never."
+
+outputs:
+  verdict:
+    description: passed, failed, violated, limited, cancelled or error.
+    value: ${{ steps.publish.outputs.verdict || 'error' }}
+  violations:
+    description: The number of error findings, failed tests aside.
+    value: ${{ steps.publish.outputs.violations || '0' }}
+  report:
+    description: The result folder.
+    value: ${{ steps.prepare.outputs.out }}
+
+# Inputs reach the scripts through `env` alone, so none is ever parsed as code.
+# The shell is named by its path, and -p makes it ignore BASH_ENV, SHELLOPTS, CDPATH and exported functions.
+runs:
+  using: composite
+  steps:
+    - name: Refuse other systems
+      if: runner.os != 'Linux'
+      shell: bash
+      run: |
+        echo "::error title=contain-tests::contain-tests runs on Linux only. Use a Linux runner, such as ubuntu-latest."
+        exit 125
+
+    - name: Get contain-tests
+      id: prepare
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      env:
+        CONTAIN_TESTS_INPUT_BINARY: ${{ inputs.binary }}
+        CONTAIN_TESTS_INPUT_CHECK_NAME: ${{ inputs.check-name }}
+        CONTAIN_TESTS_INPUT_COMMENT: ${{ inputs.comment }}
+        CONTAIN_TESTS_INPUT_PUBLISH: ${{ inputs.publish }}
+        CONTAIN_TESTS_INPUT_OUT: ${{ inputs.out }}
+        CONTAIN_TESTS_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+      run: exec /bin/bash -p "$GITHUB_ACTION_PATH/dist/prepare.sh"
+
+    # The runner signals a step's first process only, hence `exec`. act, unlike the runner, exports every input.
+    - name: Run the tests
+      id: run
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      env:
+        CONTAIN_TESTS_BINARY: ${{ steps.prepare.outputs.binary }}
+        CONTAIN_TESTS_INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        CONTAIN_TESTS_INPUT_RUN: ${{ inputs.run }}
+        CONTAIN_TESTS_INPUT_SHELL: ${{ inputs.shell }}
+        CONTAIN_TESTS_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+        CONTAIN_TESTS_INPUT_WORKSPACE: ${{ inputs.workspace }}
+        CONTAIN_TESTS_INPUT_POLICY: ${{ inputs.policy }}
+        CONTAIN_TESTS_INPUT_NETWORK: ${{ inputs.network }}
+        CONTAIN_TESTS_INPUT_ALLOW_NET: ${{ inputs.allow-net }}
+        CONTAIN_TESTS_INPUT_DENY_NET: ${{ inputs.deny-net }}
+        CONTAIN_TESTS_INPUT_ALLOW_ENV: ${{ inputs.allow-env }}
+        CONTAIN_TESTS_INPUT_ENV: ${{ inputs.env }}
+        CONTAIN_TESTS_INPUT_WORKSPACE_MODE: ${{ inputs.workspace-mode }}
+        CONTAIN_TESTS_INPUT_ALLOW_READ: ${{ inputs.allow-read }}
+        CONTAIN_TESTS_INPUT_ALLOW_SOCKET: ${{ inputs.allow-socket }}
+        CONTAIN_TESTS_INPUT_ALLOW_WRITE: ${{ inputs.allow-write }}
+        CONTAIN_TESTS_INPUT_HIDE: ${{ inputs.hide }}
+        CONTAIN_TESTS_INPUT_TIMEOUT: ${{ inputs.timeout }}
+        CONTAIN_TESTS_INPUT_CPU_TIME: ${{ inputs.cpu-time }}
+        CONTAIN_TESTS_INPUT_MEMORY: ${{ inputs.memory }}
+        CONTAIN_TESTS_INPUT_DISK: ${{ inputs.disk }}
+        CONTAIN_TESTS_INPUT_OUTPUT: ${{ inputs.output }}
+        CONTAIN_TESTS_INPUT_CPUS: ${{ inputs.cpus }}
+        CONTAIN_TESTS_INPUT_PROCESSES: ${{ inputs.processes }}
+        CONTAIN_TESTS_INPUT_JUNIT: ${{ inputs.junit }}
+        CONTAIN_TESTS_INPUT_FAIL_ON: ${{ inputs.fail-on }}
+        CONTAIN_TESTS_INPUT_ELEVATE: ${{ inputs.elevate }}
+      run: exec /usr/bin/env -u INPUT_GITHUB-TOKEN -u INPUT_GITHUB_TOKEN "$CONTAIN_TESTS_BINARY" action
+
+    # The only step with the token. It runs no file of the workspace, where the tests may have left some.
+    - name: Publish the result
+      id: publish
+      if: always() && steps.prepare.outcome == 'success'
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        CONTAIN_TESTS_BINARY: ${{ steps.prepare.outputs.binary }}
+        CONTAIN_TESTS_RUN_OUTCOME: ${{ steps.run.outcome }}
+        CONTAIN_TESTS_INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        CONTAIN_TESTS_INPUT_CHECK_NAME: ${{ inputs.check-name }}
+        CONTAIN_TESTS_INPUT_COMMENT: ${{ inputs.comment }}
+        CONTAIN_TESTS_INPUT_PUBLISH: ${{ inputs.publish }}
+      run: |
+        options=("--check-name=${CONTAIN_TESTS_INPUT_CHECK_NAME:-contain-tests}")
+        if [[ ${CONTAIN_TESTS_INPUT_COMMENT:-} == [Tt]* ]]; then options+=(--comment); fi
+        if [[ ${CONTAIN_TESTS_INPUT_PUBLISH:-} == [Ff]* ]]; then options+=(--no-api); fi
+        if [[ $CONTAIN_TESTS_RUN_OUTCOME != success ]]; then options+=(--run-failed); fi
+        exec "$CONTAIN_TESTS_BINARY" publish "${options[@]}" -- "$CONTAIN_TESTS_INPUT_OUT"

@@ -1,0 +1,69 @@
+#!/bin/bash -p
+# The action's first step: checks the inputs that only the publish step reads, and sets the outputs `binary` and `out`.
+set -euo pipefail
+unset CDPATH
+
+action=$(cd -- "${BASH_SOURCE[0]%/*}/.." && pwd -P)
+workspace=$(cd -- "${GITHUB_WORKSPACE:-.}" && pwd -P)
+# shellcheck source=dist/common.sh
+source "$action/dist/common.sh"
+# shellcheck source=dist/launcher.sh
+source "$action/dist/launcher.sh"
+
+in_workspace() {
+  [[ $1/ == "$workspace"/* ]]
+}
+
+# Nothing runs in the sandbox yet, so no program may come from the checkout.
+drop_workspace_from_path() {
+  local folders folder real kept=
+  IFS=: read -ra folders <<<"$PATH"
+  for folder in "${folders[@]}"; do
+    if [[ $folder == /* ]] && real=$(cd -- "$folder" 2>/dev/null && pwd -P) &&
+      ! in_workspace "$real" && ! in_workspace "$folder"; then
+      kept+=:$folder
+    fi
+  done
+  PATH=${kept:-:/usr/bin:/bin}
+  PATH=${PATH#:}
+}
+
+# check_switch NAME VALUE
+check_switch() {
+  case $2 in
+    '' | true | True | TRUE | false | False | FALSE) ;;
+    *) fail "The input '$1' must be true or false, not '$2'." ;;
+  esac
+}
+
+check_name() {
+  local LC_ALL=C
+  if [[ -n $1 && ($1 != *[![:space:]]* || $1 == *[[:cntrl:]]* || ${#1} -gt 255) ]]; then
+    fail "The input 'check-name' must be one line of 1 to 255 bytes."
+  fi
+}
+
+# set_output NAME VALUE
+set_output() {
+  [[ $2 != *[$'\r\n']* ]] || fail "The path for '$1' must be on one line."
+  printf '%s=%s\n' "$1" "$2" >>"$GITHUB_OUTPUT"
+}
+
+drop_workspace_from_path
+[[ $(uname -s) == Linux ]] || fail "contain-tests runs on Linux only. Use a Linux runner, such as ubuntu-latest."
+check_switch comment "${CONTAIN_TESTS_INPUT_COMMENT:-}"
+check_switch publish "${CONTAIN_TESTS_INPUT_PUBLISH:-}"
+check_name "${CONTAIN_TESTS_INPUT_CHECK_NAME:-}"
+
+private=$(mktemp -d "${RUNNER_TEMP:-/tmp}/contain-tests.XXXXXX")
+out=${CONTAIN_TESTS_INPUT_OUT:-$private/result}
+# The run step starts in the working directory and the publish step does not.
+if [[ $out != /* ]]; then
+  start=${CONTAIN_TESTS_INPUT_WORKING_DIRECTORY:-}
+  [[ $start == /* ]] || start=$workspace/$start
+  out=${start%/}/$out
+fi
+set_output out "$out"
+
+find_binary "${CONTAIN_TESTS_INPUT_BINARY:-}" "$private"
+set_output binary "$binary"
