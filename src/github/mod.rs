@@ -1,5 +1,14 @@
 //! Everything that knows about GitHub: the event, the API and workflow commands.
 
+mod annotation;
+mod api;
+mod check;
+mod comment;
+mod context;
+mod merge;
 mod neutralise;
+mod publish;
+mod step;
 
 pub use neutralise::{Neutraliser, defuse};
+pub use publish::{Request, publish};

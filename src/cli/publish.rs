@@ -1,0 +1,60 @@
+//! `contain-tests publish`
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::github;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Result folders of `run`; several are merged into one check
+    #[arg(required = true, value_name = "DIR")]
+    folders: Vec<PathBuf>,
+
+    /// How many folders there must be; any other number gives the verdict `error`
+    #[arg(long, value_name = "N")]
+    shards: Option<NonZeroUsize>,
+
+    /// The name of the check, which also tells one comment from another
+    #[arg(long, value_name = "NAME", default_value = "contain-tests", value_parser = check_name)]
+    check_name: String,
+
+    /// Also keep one comment on the pull request up to date
+    #[arg(long)]
+    comment: bool,
+
+    /// Post nothing to the API: write only workflow commands, the step summary and the outputs
+    #[arg(long)]
+    no_api: bool,
+
+    /// The action passes this when its run step did not succeed
+    #[arg(long, hide = true)]
+    run_failed: bool,
+}
+
+fn check_name(name: &str) -> Result<String, &'static str> {
+    match name.trim() {
+        name if (1..=255).contains(&name.len()) && !name.contains(char::is_control) => Ok(name.into()),
+        _ => Err("a check's name is one line of 1 to 255 bytes"),
+    }
+}
+
+pub fn main(args: Args) -> ExitCode {
+    let request = github::Request {
+        folders: args.folders,
+        shards: args.shards.map(NonZeroUsize::get),
+        check_name: args.check_name,
+        comment: args.comment,
+        use_api: !args.no_api,
+        run_failed: args.run_failed,
+    };
+    if github::publish(&request) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!(
+        "contain-tests: nothing was published. Run this in a workflow, or set GITHUB_TOKEN, GITHUB_REPOSITORY and \
+         GITHUB_SHA."
+    );
+    ExitCode::from(2)
+}

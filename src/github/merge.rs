@@ -1,0 +1,117 @@
+//! Several result folders as one report. Whatever is missing makes the verdict `error`.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::{Path, PathBuf};
+
+use crate::finding::Finding;
+use crate::report::{self, Control, Counts, ReadError, Report, SCHEMA, Usage, Verdict};
+
+pub fn merge(folders: &[PathBuf], shards: Option<usize>) -> Report {
+    let folders = distinct(folders);
+    let mut reports: Vec<_> = folders.iter().map(|folder| read(folder)).collect();
+    if let Some(expected) = shards.filter(|&expected| expected != folders.len()) {
+        reports.push(failure(format!("Expected {expected} shards, but got {}.", folders.len())));
+    }
+    let mut merged = reports.into_iter().reduce(combine).unwrap_or_else(|| failure("There is no result.".into()));
+    merged.findings.sort_by_key(Finding::rank);
+    merged
+}
+
+pub fn failure(cause: String) -> Report {
+    Report { schema: SCHEMA, verdict: Verdict::Error, exit_code: 125, error: Some(cause), ..Report::default() }
+}
+
+/// A folder that is named twice must not stand in for a missing shard.
+fn distinct(folders: &[PathBuf]) -> Vec<&Path> {
+    let mut seen = std::collections::HashSet::new();
+    let is_new = |folder: &&Path| seen.insert(folder.canonicalize().unwrap_or_else(|_| folder.into()));
+    folders.iter().map(PathBuf::as_path).filter(is_new).collect()
+}
+
+fn read(folder: &Path) -> Report {
+    let name = folder.display();
+    report::read(folder).unwrap_or_else(|error| {
+        failure(match error {
+            _ if !folder.exists() => {
+                format!("The result folder {name} is missing: the run was interrupted or never started.")
+            }
+            ReadError::Interrupted => format!("The run was interrupted: {name} holds no report.json."),
+            ReadError::Unreadable(cause) => format!("The result in {name} is unreadable: {cause}"),
+        })
+    })
+}
+
+fn combine(mut all: Report, next: Report) -> Report {
+    if next.verdict < all.verdict {
+        (all.verdict, all.exit_code) = (next.verdict, next.exit_code);
+    }
+    if all.backend.is_empty() {
+        (all.backend, all.route, all.started) = (next.backend, next.route, next.started);
+    }
+    all.error = either(all.error, next.error, |a, b| if a.contains(&b) { a } else { format!("{a}\n{b}") });
+    all.tests = either(all.tests, next.tests, |a, b| Counts {
+        passed: a.passed.saturating_add(b.passed),
+        failed: a.failed.saturating_add(b.failed),
+        skipped: a.skipped.saturating_add(b.skipped),
+    });
+    // Shards run side by side.
+    all.usage = either(all.usage, next.usage, |a, b| Usage {
+        wall_seconds: a.wall_seconds.max(b.wall_seconds),
+        cpu_seconds: a.cpu_seconds + b.cpu_seconds,
+        peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
+    });
+    for (name, state) in next.controls {
+        let merged = all.controls.entry(name).or_insert(state);
+        if state != Control::Enforced {
+            *merged = state;
+        }
+    }
+    all.findings = fold(
+        all.findings.into_iter().chain(next.findings),
+        |f| (f.rule, f.level, f.subject.clone(), f.test.clone(), f.file.clone(), f.line),
+        |first, again| first.count = first.count.saturating_add(again.count),
+    );
+    all.omitted = fold(
+        all.omitted.into_iter().chain(next.omitted),
+        |omitted| (omitted.rule, omitted.level),
+        |first, again| first.count = first.count.saturating_add(again.count),
+    );
+    all.notes = fold(all.notes.into_iter().chain(next.notes), |note| note.text.clone(), |_, _| ());
+    all.removed_variables = union(all.removed_variables, next.removed_variables);
+    all.kept_files = union(all.kept_files, next.kept_files);
+    all
+}
+
+fn either<T>(a: Option<T>, b: Option<T>, both: impl FnOnce(T, T) -> T) -> Option<T> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(both(a, b)),
+        (a, b) => a.or(b),
+    }
+}
+
+fn union(mut names: Vec<String>, more: Vec<String>) -> Vec<String> {
+    names.extend(more);
+    names.sort();
+    names.dedup();
+    names
+}
+
+/// Keeps the first item of each key, in order, and lets it absorb the later ones.
+fn fold<T, K: std::hash::Hash + Eq>(
+    items: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+    absorb: impl Fn(&mut T, T),
+) -> Vec<T> {
+    let (mut folded, mut places) = (Vec::new(), HashMap::new());
+    for item in items {
+        match places.entry(key(&item)) {
+            Entry::Occupied(place) => absorb(&mut folded[*place.get()], item),
+            Entry::Vacant(place) => {
+                place.insert(folded.len());
+                folded.push(item);
+            }
+        }
+    }
+    folded
+}

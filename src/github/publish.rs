@@ -1,0 +1,182 @@
+//! The order of publishing: first what needs no network, then the API, then commands for what it did not take.
+
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+
+use http::StatusCode;
+
+use super::annotation::Annotation;
+use super::api::{Api, Failure};
+use super::context::{Context, variable};
+use super::{check, comment, defuse, merge, step};
+use crate::finding::Level;
+use crate::report::{self, Report, Verdict};
+use crate::secrets::Redactor;
+
+pub struct Request {
+    pub folders: Vec<PathBuf>,
+    pub shards: Option<usize>,
+    pub check_name: String,
+    pub comment: bool,
+    pub use_api: bool,
+    /// The run is known to have failed, so a pass in the folder is not its result.
+    pub run_failed: bool,
+}
+
+/// Whether the result arrived anywhere.
+pub fn publish(request: &Request) -> bool {
+    // The variable may hold the token with white space around it.
+    let bare_token = token().map(|token| ("GITHUB_TOKEN".to_owned(), token));
+    let redactor = Redactor::new(&std::env::vars_os().collect(), bare_token.as_slice());
+    let mut report = merge::merge(&request.folders, request.shards);
+    if request.run_failed && report.verdict == Verdict::Passed {
+        report = merge::failure("The run was interrupted or refused, and left an earlier run's result.".into());
+    }
+    redact(&mut report, &redactor);
+    let mut publisher = Publisher {
+        request,
+        report: &report,
+        redactor,
+        unposted: report.findings.iter().map(Annotation::of).collect(),
+        remarks: Vec::new(),
+        arrived: false,
+    };
+    publisher.say(&report::headline(&report));
+    publisher.write_step_files();
+    let posted = request.use_api && publisher.use_api();
+    publisher.print_the_rest(posted);
+    publisher.arrived
+}
+
+struct Publisher<'a> {
+    request: &'a Request,
+    report: &'a Report,
+    redactor: Redactor,
+    unposted: Vec<Annotation>,
+    /// What went wrong with publishing itself.
+    remarks: Vec<Annotation>,
+    arrived: bool,
+}
+
+impl Publisher<'_> {
+    fn write_step_files(&mut self) {
+        if let Some(file) = variable("GITHUB_OUTPUT") {
+            let whole = |folder: &PathBuf| path::absolute(folder).as_ref().unwrap_or(folder).display().to_string();
+            let folders = self.request.folders.iter().map(whole).collect::<Vec<_>>().join("\n");
+            let violations = self.report.violations().to_string();
+            let outputs = [("verdict", self.report.verdict.name()), ("violations", &violations), ("report", &folders)];
+            self.note_written("The outputs", step::write_outputs(&file, &outputs));
+        }
+        if let Some(file) = variable("GITHUB_STEP_SUMMARY") {
+            self.note_written("The step summary", step::write_summary(&file, self.report));
+        }
+    }
+
+    fn note_written(&mut self, what: &str, outcome: io::Result<()>) {
+        match outcome {
+            Ok(()) => self.arrived = true,
+            Err(error) => self.remark(Level::Warning, &format!("{what} could not be written: {error}.")),
+        }
+    }
+
+    /// Whether the check was posted.
+    fn use_api(&mut self) -> bool {
+        let Some(token) = token() else {
+            self.remark(Level::Notice, "No check was posted: GITHUB_TOKEN is not set.");
+            return false;
+        };
+        let base = variable("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".into());
+        match Context::from_environment().and_then(|context| Ok((Api::new(&base, &token)?, context))) {
+            Ok((api, context)) => {
+                let check = self.post_check(&api, &context);
+                let posted = check.is_some();
+                if self.request.comment {
+                    self.post_comment(&api, &context, check.and_then(|check| check.author));
+                }
+                posted
+            }
+            Err(cause) => {
+                self.remark(Level::Warning, &format!("No check was posted: {cause}."));
+                false
+            }
+        }
+    }
+
+    fn post_check(&mut self, api: &Api, context: &Context) -> Option<check::Check> {
+        let name = &self.request.check_name;
+        let check = check::post(api, context, name, self.report, &self.unposted)
+            .inspect_err(|failure| self.refused("No check was posted", failure, "checks"))
+            .ok()?;
+        self.arrived = true;
+        self.say(&format!("Posted the check \"{name}\" on {}; annotations: {}.", context.commit, check.annotated));
+        self.unposted.retain(|annotation| annotation.file.is_some());
+        self.unposted.drain(..check.annotated);
+        if let Some(failure) = &check.shortfall {
+            self.remark(Level::Warning, &format!("The check lacks {} annotations: {failure}.", self.unposted.len()));
+        }
+        Some(check)
+    }
+
+    fn post_comment(&mut self, api: &Api, context: &Context, author: Option<String>) {
+        let Some(number) = context.pull_request else {
+            return self.say("No comment was posted: this event has no pull request.");
+        };
+        match comment::post(api, &context.repository, number, &self.request.check_name, author, self.report) {
+            Ok(()) => {
+                self.arrived = true;
+                self.say(&format!("Commented on pull request {number}."));
+            }
+            Err(failure) => self.refused("No comment was posted", &failure, "pull-requests"),
+        }
+    }
+
+    fn refused(&mut self, loss: &str, failure: &Failure, permission: &str) {
+        if failure.is(StatusCode::FORBIDDEN) {
+            let advice = format!("That is normal for a fork; otherwise give the job `{permission}: write`.");
+            self.remark(Level::Notice, &format!("{loss}: {failure}. {advice}"));
+        } else {
+            self.remark(Level::Warning, &format!("{loss}: {failure}."));
+        }
+    }
+
+    fn print_the_rest(&mut self, posted: bool) {
+        let error = self.report.error.as_ref().map(|cause| Annotation::general(Level::Error, cause));
+        let own = error.into_iter().chain(self.remarks.drain(..));
+        if variable("GITHUB_ACTIONS").as_deref() != Some("true") {
+            return own.collect::<Vec<_>>().iter().for_each(|remark| self.say(&remark.message));
+        }
+        let annotations: Vec<_> = own.chain(self.unposted.drain(..)).collect();
+        let commands = step::commands(&annotations);
+        let printed = commands.iter().try_for_each(|command| writeln!(io::stdout(), "{command}"));
+        self.arrived |= !posted && printed.is_ok();
+        if let left_out @ 1.. = annotations.len() - commands.len() {
+            self.say(&format!("{left_out} more findings have no annotation; see the summary and report.json."));
+        }
+    }
+
+    fn remark(&mut self, level: Level, text: &str) {
+        self.remarks.push(Annotation::general(level, &self.redactor.text(text)));
+    }
+
+    fn say(&self, text: &str) {
+        // A closed log is no reason to stop publishing.
+        let _ = writeln!(io::stdout(), "contain-tests: {}", defuse(&self.redactor.text(text)));
+    }
+}
+
+fn token() -> Option<String> {
+    variable("GITHUB_TOKEN").map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+/// The runner's masking does not cover the API, and this step knows a secret that the run did not: the token.
+fn redact(report: &mut Report, redactor: &Redactor) {
+    let findings = report.findings.iter_mut().flat_map(|finding| {
+        let optional = [&mut finding.test, &mut finding.file, &mut finding.fix];
+        optional.into_iter().flatten().chain([&mut finding.subject, &mut finding.message])
+    });
+    let notes = report.notes.iter_mut().map(|note| &mut note.text);
+    let names = report.kept_files.iter_mut().chain(&mut report.removed_variables);
+    for text in findings.chain(notes).chain(names).chain(&mut report.error) {
+        *text = redactor.text(text).into_owned();
+    }
+}
