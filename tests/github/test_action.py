@@ -1,0 +1,102 @@
+"""The whole action under act. It proves the wiring; act is not GitHub's runner."""
+
+import json
+import re
+import shutil
+
+from github.mock_api import TOKEN
+from harness import BINARY, HOME, PROJECT, PUBLIC, SECRET
+
+ACT = (
+    "act pull_request -P ubuntu-latest=-self-hosted --no-cache-server --action-offline-mode"
+    " --cache-server-addr 127.0.0.1 --artifact-server-addr 127.0.0.1 --container-daemon-socket -"
+)
+
+
+def use(name, uses="org/contain-tests@v1", **inputs):
+    """A step that uses the action, and one that prints how it went."""
+    inputs = {"binary": str(BINARY), "check-name": name} | {key.replace("_", "-"): inputs[key] for key in inputs}
+    fields = ("outcome", "outputs.verdict", "outputs.violations")
+    show = " ".join(f"${{{{ steps.{name}.{field} }}}}" for field in fields)
+    return [{"id": name, "uses": uses, "continue-on-error": True, "with": inputs}, {"run": f"echo STEP {show}"}]
+
+
+def act(job, api, *steps, env=None, action=HOME / "action"):
+    shutil.copytree(PROJECT / "dist", action / "dist")
+    shutil.copy(PROJECT / "action.yml", action)
+    tests = {"runs-on": "ubuntu-latest", "env": env or {}, "steps": [{"uses": "actions/checkout@v6"}, *steps]}
+    job.write(".github/workflows/ci.yml", json.dumps({"on": "pull_request", "jobs": {"tests": tests}}))
+    job.commit(".github")
+    options = ["--local-repository", f"org/contain-tests@v1={action}", "-e", job.env["GITHUB_EVENT_PATH"]]
+    options += ["--env", f"GITHUB_API_URL={api.url}", "-s", f"GITHUB_TOKEN={TOKEN}", "--env-file", "/dev/null"]
+    bare = {name: None for name in job.env if name not in ("PATH", "HOME", "LANG")}
+    offline = {"ACT_DISABLE_VERSION_CHECK": "1", "DOCKER_HOST": "unix:///run/absent.sock"}
+    run = job.bare([*ACT.split(), *options], env=bare | offline)
+    assert run.code == 0, run
+    run.steps = re.findall(r"\| STEP (\w+ \w+ \d+)", run.text)
+    return run
+
+
+def conclusions(api):
+    return [(check["name"], check["conclusion"]) for check in api.checks]
+
+
+def test_two_uses_in_one_job(job, api, far):
+    probe = job.probe(f"import os; answer([tcp({PUBLIC!r}, 443), SECRET in repr(os.environ)])")
+    job.write("probe.py", probe[-1])
+    job.write("api/where", "in api\n")
+    run = act(
+        job,
+        api,
+        *use("calls", run="python3 probe.py", comment=True),
+        *use("quiet", run='echo "$(cat where) with $A $B"', working_directory="api", env="A=1\nB=2\n"),
+        env={"PAYMENTS_API_KEY": f"{SECRET}-key"},
+    )
+    assert (run.answer, bool(far.reached(PUBLIC))) == (["ECONNREFUSED", False], False)
+    assert "in api with 1 2" in run.text
+    assert run.steps == ["failure violated 1", "success passed 0"]
+    assert (conclusions(api), len(api.comments)) == ([("calls", "failure"), ("quiet", "success")], 1)
+
+
+def test_the_token_stays_out_of_the_run_step(job, api):
+    # The script is in the environment too, so it must not spell the token out.
+    script = f"env >seen; grep -q ^INPUT_RUN= seen; ! grep -q '[{TOKEN[0]}]{TOKEN[1:]}' seen"
+    run = act(job, api, *use("all", run=script, allow_env="INPUT_*\nGITHUB_TOKEN"))
+    assert (run.steps, conclusions(api)) == (["success passed 0"], [("all", "success")])
+
+
+def test_the_action_in_the_workspace_without_the_api(job, api):
+    run = act(job, api, *use("local", uses="./", run="exit 3", publish=False), action=job.workspace)
+    assert (run.steps, api.requests) == (["failure failed 0"], [])
+
+
+def test_a_bad_switch_stops_everything(job, api):
+    run = act(job, api, *use("bad", run="echo RAN$((1 + 1))", comment="maybe"))
+    assert (run.steps, api.requests) == (["failure error 0"], [])
+    assert "must be true or false" in run.text
+    assert "RAN2" not in run.text
+
+
+def test_a_killed_run_step_is_published_as_interrupted(job, api):
+    script = f'#!/bin/sh\n[ "$1" = action ] && kill -KILL $$\nexec {BINARY} "$@"\n'
+    dying = job.write(HOME / "dying", script)
+    dying.chmod(0o755)
+    run = act(job, api, *use("killed", run="true", binary=str(dying)))
+    assert (run.steps, conclusions(api)) == (["failure error 0"], [("killed", "failure")])
+    assert "interrupted" in api.checks[0]["output"]["summary"]
+
+
+def test_the_jobs_shell_settings_do_not_reach_the_actions_own_steps(job, api):
+    hook = job.write(HOME / "hook.sh", f'echo "${{CONTAIN_TESTS_INPUT_CHECK_NAME:-other}}" >>{HOME}/hooked\n')
+    act(job, api, *use("ours", run="true"), env={"BASH_ENV": str(hook)})
+    assert (HOME / "hooked").read_text().split() == ["other"]
+    assert len(api.checks) == 1
+
+
+def test_every_input_is_passed_on_and_documented():
+    action = (PROJECT / "action.yml").read_text()
+    names = re.findall(r"^  ([a-z-]+):$", action.partition("\noutputs:")[0], re.M)
+    passed = dict(re.findall(r"(\w+): \$\{\{ inputs\.([a-z-]+) \}\}", action))
+    assert passed.pop("GITHUB_TOKEN") == "github-token"
+    assert passed == {f"CONTAIN_TESTS_INPUT_{n.upper().replace('-', '_')}": n for n in names if n != "github-token"}
+    assert [name for name in names if f"`{name}`" not in (PROJECT / "docs/action.md").read_text()] == []
