@@ -3,8 +3,12 @@
 mod folder;
 mod model;
 mod render;
+mod results;
+mod sources;
 mod text;
 
 pub use folder::{Folder, ReadError, read};
 pub use model::{Control, Counts, Note, Omitted, Report, SCHEMA, Usage, Verdict};
 pub use render::{headline, markdown, sarif, terminal};
+pub use results::{OutputReader, ReportFile, Results, collect};
+pub use sources::Sources;

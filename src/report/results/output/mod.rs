@@ -1,0 +1,105 @@
+//! Results that runners print: `go test -json` and `cargo test`.
+
+mod cargo;
+mod go;
+
+use memchr::{memchr, memmem, memrchr};
+
+use super::{Failure, MAX_LISTED, Reading, add_counts};
+
+/// No runner's own line is longer.
+const MAX_LINE_BYTES: usize = 64 << 10;
+/// The text that each of the two parsers may hold for one stream.
+const TEXT_BUDGET: usize = 2 << 20;
+const MAX_NAME_BYTES: usize = 1024;
+/// Until a line holds one of these, the output is not even split into lines.
+const MARKERS: [&[u8]; 4] = [b"\"Action\":", b"running ", b" panicked at ", b" failed]"];
+
+/// Reads one stream of the command, in bounded memory.
+#[derive(Debug, Default)]
+pub struct OutputReader {
+    unfinished_line: Vec<u8>,
+    go: go::Parser,
+    cargo: cargo::Parser,
+}
+
+impl OutputReader {
+    pub fn feed(&mut self, chunk: &[u8]) {
+        let (Some(first), Some(last)) = (memchr(b'\n', chunk), memrchr(b'\n', chunk)) else { return self.hold(chunk) };
+        self.hold(&chunk[..first]);
+        self.end_line();
+        self.whole_lines(&chunk[first + 1..=last]);
+        self.hold(&chunk[last + 1..]);
+    }
+
+    /// Keeps one byte too many of an overlong line, so that it is known as such.
+    fn hold(&mut self, bytes: &[u8]) {
+        let room = MAX_LINE_BYTES + 1 - self.unfinished_line.len();
+        self.unfinished_line.extend(&bytes[..bytes.len().min(room)]);
+    }
+
+    fn end_line(&mut self) {
+        let mut line = std::mem::take(&mut self.unfinished_line);
+        self.line(&line);
+        line.clear();
+        self.unfinished_line = line;
+    }
+
+    fn whole_lines(&mut self, lines: &[u8]) {
+        let find =
+            |marker: &[u8], from: usize| memmem::find(&lines[from..], marker).map_or(lines.len(), |at| from + at);
+        let mut next = MARKERS.map(|marker| find(marker, 0));
+        let mut start = 0;
+        while start < lines.len() {
+            if !self.cargo.wants_every_line() {
+                for (at, marker) in next.iter_mut().zip(MARKERS).filter(|(at, _)| **at < start) {
+                    *at = find(marker, start);
+                }
+                let Some(at) = next.into_iter().min().filter(|at| *at < lines.len()) else { return };
+                start += memrchr(b'\n', &lines[start..at]).map_or(0, |before| before + 1);
+            }
+            let end = memchr(b'\n', &lines[start..]).map_or(lines.len(), |length| start + length);
+            self.line(&lines[start..end]);
+            start = end + 1;
+        }
+    }
+
+    fn line(&mut self, line: &[u8]) {
+        if line.len() > MAX_LINE_BYTES {
+            return self.cargo.overlong_line(&line[..MAX_LINE_BYTES]);
+        }
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        if !self.go.line(line) {
+            self.cargo.line(line);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Printed {
+    pub reading: Reading,
+    pub failures: Vec<Failure>,
+    pub unlisted: u64,
+}
+
+pub fn finish(mut readers: Vec<OutputReader>) -> Printed {
+    // With `--nocapture`, a test's name comes on one stream and its panic on the other.
+    let mut panics = cargo::Texts::new();
+    for reader in &mut readers {
+        reader.end_line();
+        panics.append(&mut reader.cargo.take_panics());
+    }
+    let parts: Vec<Printed> =
+        readers.into_iter().flat_map(|reader| [reader.go.finish(), reader.cargo.finish(&mut panics)]).collect();
+    let mut all = Printed { reading: Reading::NoReport, failures: Vec::new(), unlisted: 0 };
+    for part in parts {
+        all.failures.extend(part.failures);
+        all.unlisted = all.unlisted.saturating_add(part.unlisted);
+        match (&mut all.reading, part.reading) {
+            (Reading::Whole(sum), Reading::Whole(more)) => add_counts(sum, more),
+            (Reading::Broken(_), _) | (_, Reading::NoReport) => {}
+            (_, reading) => all.reading = reading,
+        }
+    }
+    all
+}
