@@ -12,3 +12,6 @@ pub use model::{Control, Counts, Note, Omitted, Report, SCHEMA, Usage, Verdict};
 pub use render::{headline, markdown, sarif, terminal};
 pub use results::{OutputReader, ReportFile, Results, collect};
 pub use sources::Sources;
+
+#[cfg(test)]
+mod tests;

@@ -11,9 +11,9 @@ use super::{Failure, MAX_LISTED, Reading, add_counts};
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// The text that each of the two parsers may hold for one stream.
 const TEXT_BUDGET: usize = 2 << 20;
-const MAX_NAME_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 300;
 /// Until a line holds one of these, the output is not even split into lines.
-const MARKERS: [&[u8]; 4] = [b"\"Action\":", b"running ", b" panicked at ", b" failed]"];
+const MARKERS: [&[u8]; 4] = [b"\"Action\":", b"\nrunning ", b" panicked at ", b" failed]"];
 
 /// Reads one stream of the command, in bounded memory.
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ impl OutputReader {
         let (Some(first), Some(last)) = (memchr(b'\n', chunk), memrchr(b'\n', chunk)) else { return self.hold(chunk) };
         self.hold(&chunk[..first]);
         self.end_line();
-        self.whole_lines(&chunk[first + 1..=last]);
+        self.whole_lines(&chunk[first..=last]);
         self.hold(&chunk[last + 1..]);
     }
 
@@ -45,11 +45,13 @@ impl OutputReader {
         self.unfinished_line = line;
     }
 
+    /// `lines` begins and ends with a line feed.
     fn whole_lines(&mut self, lines: &[u8]) {
+        // One past the start of the next marker, and so inside its line.
         let find =
-            |marker: &[u8], from: usize| memmem::find(&lines[from..], marker).map_or(lines.len(), |at| from + at);
-        let mut next = MARKERS.map(|marker| find(marker, 0));
-        let mut start = 0;
+            |marker: &[u8], from: usize| memmem::find(&lines[from - 1..], marker).map_or(lines.len(), |at| from + at);
+        let mut next = MARKERS.map(|marker| find(marker, 1));
+        let mut start = 1;
         while start < lines.len() {
             if !self.cargo.wants_every_line() {
                 for (at, marker) in next.iter_mut().zip(MARKERS).filter(|(at, _)| **at < start) {
