@@ -11,6 +11,7 @@ pub use terminal::terminal;
 use super::text::counted;
 use super::{Control, Counts, Report, Verdict};
 use crate::finding::{Finding, Level, Rule};
+use crate::secrets::looks_secret;
 
 /// One plain line, such as `Violated: 1 violation; 11 tests passed, 1 skipped`. It holds no text from the tests.
 pub fn headline(report: &Report) -> String {
@@ -77,9 +78,8 @@ fn some_of(names: &[impl AsRef<str>], most: usize, show: impl Fn(&str) -> String
 
 /// Names that look like secrets come first: a reader looks for those, and a long list is cut.
 fn removed_variables(report: &Report) -> Vec<&str> {
-    const TELLING: [&str; 8] = ["SECRET", "TOKEN", "KEY", "PASS", "CREDENTIAL", "AUTH", "_URL", "DSN"];
     let mut names: Vec<&str> = report.removed_variables.iter().map(String::as_str).collect();
-    names.sort_by_cached_key(|name| !TELLING.iter().any(|word| name.to_ascii_uppercase().contains(word)));
+    names.sort_by_cached_key(|name| !looks_secret(name));
     names
 }
 
