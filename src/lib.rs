@@ -3,18 +3,16 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("contain-tests is built on Linux namespaces and runs on Linux only");
 
+mod audit;
 mod cli;
-
 mod finding;
-
+mod gateway;
 mod github;
-
 mod policy;
-
 mod report;
-
+mod run;
+mod sandbox;
 mod secrets;
-
 #[allow(unsafe_code)]
 mod sys;
 

@@ -1,11 +1,15 @@
 //! The command line: one file for each command.
 
+mod action;
 mod policy_options;
 mod publish;
+mod run;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::sandbox::stage;
 
 /// Run generated tests as an untrusted workload
 #[derive(Parser)]
@@ -17,12 +21,29 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Contain one command, write the result folder and print a summary
+    #[command(override_usage = "contain-tests run [OPTIONS] -- COMMAND [ARG]...")]
+    Run(Box<run::Args>),
+    #[command(hide = true)]
+    Action,
     /// Post result folders to GitHub as one check, with annotations, a step summary and outputs
     Publish(publish::Args),
 }
 
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
-        Command::Publish(args) => publish::main(args),
+    let first = std::env::args_os().nth(1).unwrap_or_default();
+    if first == stage::ARGUMENT {
+        return stage::main();
+    }
+    match Cli::try_parse().map(|cli| cli.command) {
+        Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Action) => action::main(),
+        Ok(Command::Publish(args)) => publish::main(args),
+        // Any status below 123 could be the tests' own.
+        Err(error) if first == "run" && error.use_stderr() => {
+            _ = error.print();
+            ExitCode::from(125)
+        }
+        Err(error) => error.exit(),
     }
 }

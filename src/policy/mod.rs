@@ -19,14 +19,14 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
-pub use error::{Invalid, PolicyError};
+pub use error::PolicyError;
 pub use globs::{Globs, literal_prefix};
 pub use host::{Host, Name, Target};
 pub use key::Key;
 pub use layer::Layer;
 pub use load::load;
-pub use model::{EnvPolicy, FailOn, FilesPolicy, Limits, Policy, WorkspaceMode};
-pub use network::{Decision, NetworkPolicy, Preset, Reason, is_private};
+pub use model::{FailOn, FilesPolicy, Limits, Policy, WorkspaceMode};
+pub use network::{NetworkPolicy, Preset, Reason, is_private};
 pub use rule::NetRule;
 pub use setting::{Origin, Setting};
 pub use units::{format_duration, format_size};

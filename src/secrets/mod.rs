@@ -8,4 +8,4 @@ mod values;
 
 pub use environment::Environment;
 pub use names::looks_secret;
-pub use redact::{Redactor, Stream};
+pub use redact::Redactor;

@@ -37,7 +37,8 @@ impl Beneath {
 
     /// Opens a regular file for reading; a pipe or a device is an error and never blocks.
     pub fn file(&self, path: &Path) -> io::Result<File> {
-        let file = File::from(self.open_with(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty())?);
+        let file =
+            File::from(self.open_with(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty())?);
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
     }
 
@@ -51,6 +52,18 @@ impl Beneath {
     pub fn folder(&self, path: &Path) -> io::Result<Self> {
         let root = self.open_with(path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
         Ok(Self { root, resolve: self.resolve })
+    }
+
+    /// Opens a folder, creating it and its parents as needed.
+    pub fn make_folder(&self, path: &Path, mode: u32) -> io::Result<Self> {
+        match (self.folder(path), path.parent().zip(path.file_name())) {
+            (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
+                let parent = self.make_folder(parent, 0o755)?;
+                fs::mkdirat(&parent, name, Mode::from_raw_mode(mode))?;
+                parent.folder(Path::new(name))
+            }
+            (opened, _) => opened,
+        }
     }
 
     /// Describes the entry itself, even if it is a link.

@@ -1,0 +1,58 @@
+//! The lines of `events.jsonl`.
+
+use serde::Serialize;
+
+use crate::sys::sockets::Transport;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decision {
+    Allowed,
+    Denied,
+    /// Answered without the policy having a say, and without leaving the sandbox.
+    Local,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Event<'a> {
+    Connect {
+        protocol: Transport,
+        target: &'a str,
+        decision: Decision,
+        reason: &'a str,
+    },
+    Dns {
+        name: &'a str,
+        r#type: &'a str,
+        decision: Decision,
+    },
+    File {
+        path: &'a str,
+        action: &'a str,
+    },
+    Limit {
+        limit: &'a str,
+        value: &'a str,
+    },
+    /// Marks where detail is missing.
+    Dropped {
+        of: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        count: Option<u64>,
+    },
+}
+
+impl Event<'_> {
+    /// Each class has a budget of its own, so that a flood of one cannot crowd out another.
+    pub(super) fn class(&self) -> &'static str {
+        match self {
+            Self::Connect { decision: Decision::Denied, .. } => "denied connections",
+            Self::Connect { .. } => "allowed connections",
+            Self::Dns { decision: Decision::Denied, .. } => "denied lookups",
+            Self::Dns { .. } => "allowed lookups",
+            Self::File { .. } => "files",
+            Self::Limit { .. } | Self::Dropped { .. } => "marks",
+        }
+    }
+}

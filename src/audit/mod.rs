@@ -1,0 +1,65 @@
+//! The record of one run: a bounded log of events, and the findings folded from them. Secrets never enter it.
+
+mod event;
+mod ledger;
+mod log;
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::finding::{Finding, Level, Rule};
+use crate::secrets::Redactor;
+pub use event::{Decision, Event};
+use ledger::Ledger;
+use log::Log;
+
+pub struct Audit {
+    redactor: Arc<Redactor>,
+    log: Mutex<Log>,
+    ledger: Mutex<Ledger>,
+}
+
+pub struct Record {
+    pub findings: Vec<Finding>,
+    /// The occurrences that a flood left no room to list.
+    pub omitted: Vec<(Rule, Level, u64)>,
+    pub events_dropped: u64,
+    /// Whether all of the log reached the disk.
+    pub written: io::Result<()>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Audit {
+    pub fn new(events: File, redactor: Arc<Redactor>) -> Self {
+        Self { redactor, log: Mutex::new(Log::new(events)), ledger: Mutex::default() }
+    }
+
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.redactor.text(text)
+    }
+
+    /// The caller redacts whatever text in the event came from the tests.
+    pub fn event(&self, event: &Event<'_>) {
+        locked(&self.log).write(event);
+    }
+
+    pub fn finding(&self, finding: Finding) {
+        locked(&self.ledger).add(finding);
+    }
+
+    /// Called now and then, so that even a killed run leaves most of its log.
+    pub fn flush(&self) {
+        locked(&self.log).flush();
+    }
+
+    pub fn close(&self) -> Record {
+        let (findings, omitted) = std::mem::take(&mut *locked(&self.ledger)).into_parts();
+        let (events_dropped, written) = locked(&self.log).close();
+        Record { findings, omitted, events_dropped, written }
+    }
+}

@@ -1,0 +1,49 @@
+//! `contain-tests run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::policy_options::PolicyOptions;
+use crate::run::{self, Elevate, Program, Request};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The folder that the tests see as a throw-away copy [default: GITHUB_WORKSPACE, else the git root, else the
+    /// current folder]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+
+    /// The result folder [default: a new one outside the workspace]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    /// How to get the privilege that building the sandbox takes
+    #[arg(long, value_name = "HOW", value_enum, default_value_t, ignore_case = true)]
+    elevate: Elevate,
+
+    #[command(flatten)]
+    policy: PolicyOptions,
+}
+
+impl Options {
+    pub fn run(self, program: Program) -> ExitCode {
+        let Self { workspace, out, elevate, policy } = self;
+        let load_policy = Box::new(|workspace: &_| policy.load(workspace));
+        run::execute(out, Ok(Request { program, workspace, elevate, load_policy })).into()
+    }
+}
+
+pub fn main(Args { options, command }: Args) -> ExitCode {
+    options.run(Program::Words(command))
+}

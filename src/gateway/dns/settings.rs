@@ -1,0 +1,92 @@
+//! The runner's name settings, and the versions of them that the sandbox gets.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use crate::policy::is_private;
+use crate::sys::read_small;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub servers: Vec<IpAddr>,
+    pub search: Vec<String>,
+    options: Vec<String>,
+    /// The entries of the hosts file.
+    pub hosts: Vec<(IpAddr, Vec<String>)>,
+    pub hostname: String,
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(['#', ';']).next().unwrap_or_default().split_whitespace()
+}
+
+impl Settings {
+    pub fn of_runner() -> Self {
+        let read = |path| read_small(path).unwrap_or_default();
+        Self::parse(
+            &read("/etc/resolv.conf"),
+            &read("/etc/hosts"),
+            &rustix::system::uname().nodename().to_string_lossy(),
+        )
+    }
+
+    pub fn parse(resolv_conf: &str, hosts: &str, hostname: &str) -> Self {
+        let normal = |name: &str| name.trim_end_matches('.').to_ascii_lowercase();
+        let (mut servers, mut search, mut options) = (Vec::new(), Vec::new(), Vec::new());
+        for mut line in resolv_conf.lines().map(words) {
+            match line.next() {
+                Some("nameserver") => servers.extend(line.flat_map(str::parse::<IpAddr>)),
+                Some("search" | "domain") => search = line.map(normal).filter(|domain| !domain.is_empty()).collect(),
+                Some("options") => options.extend(line.map(String::from)),
+                _ => {}
+            }
+        }
+        if servers.is_empty() {
+            servers.push(Ipv4Addr::LOCALHOST.into());
+        }
+        let entries = hosts
+            .lines()
+            .map(words)
+            .filter_map(|mut line| Some((line.next()?.parse().ok()?, line.map(normal).collect())));
+        Self { servers, search, options, hosts: entries.collect(), hostname: normal(hostname) }
+    }
+
+    /// `resolv.conf` and `hosts` for the sandbox. Names for which `has_rule` holds, and those of public addresses,
+    /// are left to the gateway, which must see them to judge by name.
+    pub fn sandbox_files(&self, has_rule: impl Fn(&str) -> bool) -> [(PathBuf, String); 2] {
+        let line = |key: &str, values: &[String]| {
+            if values.is_empty() { String::new() } else { format!("{key} {}\n", values.join(" ")) }
+        };
+        let resolv_conf =
+            format!("nameserver 127.0.0.53\n{}{}", line("search", &self.search), line("options", &self.options));
+        let mut hosts = String::new();
+        for (address, names) in &self.hosts {
+            // The tests bind to the machine's own name, and the sandbox has no address of the machine but loopback.
+            let address = if names.contains(&self.hostname) && !address.is_loopback() {
+                Ipv4Addr::new(127, 0, 1, 1).into()
+            } else {
+                *address
+            };
+            if address.is_loopback() || address.is_unspecified() || is_private(address) {
+                let names: Vec<_> = names.iter().filter(|name| !has_rule(name)).cloned().collect();
+                hosts += &line(&address.to_string(), &names);
+            }
+        }
+        [("/etc/resolv.conf".into(), resolv_conf), ("/etc/hosts".into(), hosts)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sandbox_keeps_local_entries_and_search_domains() {
+        let hosts =
+            "127.0.0.1 localhost\n10.1.0.4 vm.corp.internal VM # own\n10.1.0.5 db ruled\n203.0.113.9 api.example\n";
+        let settings = Settings::parse("nameserver 10.0.0.2\nsearch corp.internal\noptions ndots:2\n", hosts, "vm");
+        let [(_, resolv_conf), (_, hosts)] = settings.sandbox_files(|name| name == "ruled");
+        assert_eq!(resolv_conf, "nameserver 127.0.0.53\nsearch corp.internal\noptions ndots:2\n");
+        assert_eq!(hosts, "127.0.0.1 localhost\n127.0.1.1 vm.corp.internal vm\n10.1.0.5 db\n");
+    }
+}

@@ -1,0 +1,164 @@
+//! The sandbox's only way out. It holds each connection's first packet, judges it, and dials on the tests' behalf.
+
+mod dns;
+mod judge;
+mod packet;
+mod relay;
+mod tcp;
+mod udp;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::SendFlags;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+
+use crate::audit::{Audit, Event};
+use crate::policy::NetworkPolicy;
+use crate::sys::sockets::{self, watch};
+use crate::sys::wiring::Wiring;
+pub use dns::Settings as DnsSettings;
+
+/// How long data that the tests sent just before they ended may take to be delivered.
+const LONGEST_DRAIN: Duration = Duration::from_secs(1);
+
+/// The tests' end and the end that they asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Flow {
+    from: SocketAddr,
+    to: SocketAddr,
+}
+
+/// Runs on one thread, inside a `LocalSet`.
+pub struct Gateway {
+    policy: NetworkPolicy,
+    audit: Arc<Audit>,
+    dns: dns::Server,
+    queues: [AsyncFd<OwnedFd>; 2],
+    datagrams: [AsyncFd<OwnedFd>; 3],
+    listener: AsyncFd<OwnedFd>,
+    raw_v4: OwnedFd,
+    raw_v6: Option<OwnedFd>,
+    connections: tcp::Connections,
+    flows: udp::Flows,
+    pipes: relay::Pipes,
+    /// For one datagram at a time.
+    buffer: RefCell<Vec<u8>>,
+    undelivered: Rc<Undelivered>,
+    /// Attempts that were refused because the gateway was full.
+    overflow: Cell<u64>,
+}
+
+impl Gateway {
+    pub fn new(wiring: Wiring, policy: NetworkPolicy, dns: DnsSettings, audit: Arc<Audit>) -> io::Result<Rc<Self>> {
+        let Wiring { queues: [near, far], datagrams: [near_udp, far_udp, dns_udp], listener, raw_v4, raw_v6 } = wiring;
+        Ok(Rc::new(Self {
+            policy,
+            audit,
+            dns: dns::Server::new(dns),
+            queues: [watch(near)?, watch(far)?],
+            datagrams: [watch(near_udp)?, watch(far_udp)?, watch(dns_udp)?],
+            listener: watch(listener)?,
+            raw_v4,
+            raw_v6,
+            connections: tcp::Connections::default(),
+            flows: udp::Flows::default(),
+            pipes: relay::Pipes::default(),
+            buffer: RefCell::new(vec![0; 64 << 10]),
+            undelivered: Rc::default(),
+            overflow: Cell::new(0),
+        }))
+    }
+
+    pub fn serve(self: &Rc<Self>) {
+        for lane in 0..self.queues.len() {
+            self.spawn_reader(move |gateway| &gateway.queues[lane], move |gateway| gateway.take_syn(lane));
+        }
+        for lane in 0..self.datagrams.len() {
+            self.spawn_reader(move |gateway| &gateway.datagrams[lane], move |gateway| gateway.take_datagram(lane));
+        }
+        self.spawn_reader(|gateway| &gateway.listener, Self::take_connection);
+    }
+
+    fn spawn_reader(
+        self: &Rc<Self>,
+        socket: impl Fn(&Self) -> &AsyncFd<OwnedFd> + 'static,
+        take: impl Fn(&Rc<Self>) -> io::Result<()> + 'static,
+    ) {
+        let gateway = self.clone();
+        tokio::task::spawn_local(async move {
+            loop {
+                if socket(&gateway).async_io(Interest::READABLE, |_| take(&gateway)).await.is_err() {
+                    // A full buffer or descriptor table passes; the packets meanwhile stay in the sandbox.
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        });
+    }
+
+    /// Call this when the tests have ended. It judges what they sent last, and returns how many attempts a flood
+    /// kept from being judged or relayed; none of those left the sandbox.
+    pub async fn finish(self: &Rc<Self>) -> u64 {
+        let is_waiting =
+            |taken: io::Result<()>| taken.map_or_else(|error| error.raw_os_error() == Some(libc::ENOBUFS), |()| true);
+        (0..self.queues.len()).for_each(|lane| while is_waiting(self.take_syn(lane)) {});
+        (0..self.datagrams.len()).for_each(|lane| while is_waiting(self.take_datagram(lane)) {});
+        while is_waiting(self.take_connection()) {}
+        _ = tokio::time::timeout(LONGEST_DRAIN, self.undelivered.none_left()).await;
+        self.report_unused_lookups();
+        let lost = self.queues.iter().chain(&self.datagrams).map(|socket| u64::from(sockets::dropped(socket)));
+        let unhandled = lost.sum::<u64>() + self.overflow.get();
+        if unhandled > 0 {
+            self.audit.event(&Event::Dropped { of: "packets", count: Some(unhandled) });
+        }
+        unhandled
+    }
+
+    /// Puts a packet of our making into the sandbox. Like any packet, it may be lost.
+    fn inject(&self, flow: Flow, packet: &[u8]) {
+        if let Some(socket) = if flow.from.is_ipv4() { Some(&self.raw_v4) } else { self.raw_v6.as_ref() } {
+            _ = rustix::net::sendto(socket, packet, SendFlags::DONTWAIT, &SocketAddr::new(flow.from.ip(), 0));
+        }
+    }
+
+    fn count_overflow(&self) {
+        self.overflow.set(self.overflow.get() + 1);
+    }
+}
+
+/// Counts the tasks that still hold data from the tests.
+#[derive(Default)]
+struct Undelivered {
+    count: Cell<usize>,
+    changed: Notify,
+}
+
+struct Delivery(Rc<Undelivered>);
+
+impl Undelivered {
+    fn begin(self: &Rc<Self>) -> Delivery {
+        self.count.set(self.count.get() + 1);
+        Delivery(self.clone())
+    }
+
+    async fn none_left(&self) {
+        while self.count.get() > 0 {
+            self.changed.notified().await;
+        }
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        self.0.count.set(self.0.count.get() - 1);
+        self.0.changed.notify_waiters();
+    }
+}

@@ -1,0 +1,80 @@
+//! The caps of one run, with the defaults worked out for this machine.
+
+use std::time::Duration;
+
+use crate::policy::{Limits, Origin, format_duration, format_size};
+use crate::sandbox::{Cap, Caps};
+
+/// The tests may use four fifths of the memory and of the free disk space unless told otherwise.
+fn default_share(bytes: u64) -> u64 {
+    const MIB: u64 = 1 << 20;
+    (bytes / 5 * 4 / MIB * MIB).max(MIB)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Timeout,
+    CpuTime,
+    Memory,
+    Processes,
+    Disk,
+    Output,
+}
+
+impl Limit {
+    pub const fn option(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::CpuTime => "cpu-time",
+            Self::Memory => "memory",
+            Self::Processes => "processes",
+            Self::Disk => "disk",
+            Self::Output => "output",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub timeout: Duration,
+    pub cpu_time: Option<Duration>,
+    pub disk: u64,
+    pub output: u64,
+    /// The part that the kernel enforces.
+    pub caps: Caps,
+}
+
+impl Budget {
+    /// `free_disk` is absent where the scratch folder must live in memory.
+    pub fn new(limits: &Limits, machine_memory: u64, free_disk: Option<u64>) -> Self {
+        let memory =
+            limits.memory.as_ref().map_or(default_share(machine_memory), |asked| asked.value.min(machine_memory));
+        let free_disk = free_disk.unwrap_or(memory);
+        let disk = limits.disk.as_ref().map_or(default_share(free_disk), |asked| asked.value);
+        let caps = Caps {
+            memory: Cap { value: memory, required: limits.memory.is_some() },
+            processes: Cap { value: *limits.processes, required: !matches!(limits.processes.origin, Origin::Default) },
+            cpus: limits.cpus.as_deref().copied(),
+            counts_cpu_time: limits.cpu_time.is_some(),
+            largest_file: (free_disk / 10 * 9).max(disk),
+        };
+        Self {
+            timeout: *limits.timeout,
+            cpu_time: limits.cpu_time.as_deref().copied(),
+            disk,
+            output: *limits.output,
+            caps,
+        }
+    }
+
+    pub fn value(&self, limit: Limit) -> String {
+        match limit {
+            Limit::Timeout => format_duration(self.timeout),
+            Limit::CpuTime => format_duration(self.cpu_time.unwrap_or_default()),
+            Limit::Memory => format_size(self.caps.memory.value),
+            Limit::Processes => self.caps.processes.value.to_string(),
+            Limit::Disk => format_size(self.disk),
+            Limit::Output => format_size(self.output),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The order of one run.
+
+mod budget;
+mod harvest;
+mod output;
+mod places;
+mod prepare;
+mod supervise;
+mod verdict;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::audit::Audit;
+use crate::finding::Level;
+use crate::policy::{Policy, PolicyError};
+use crate::report::{self, Folder, Note, Omitted, Report, Sources, Verdict};
+use crate::sandbox::{Caller, Cause, Failure, Step};
+use crate::secrets::Redactor;
+use places::Places;
+use supervise::Finished;
+
+pub enum Program {
+    Words(Vec<OsString>),
+    /// Handed to the shell as a file, which takes the place of `{0}` or else comes last.
+    Script {
+        shell: Vec<String>,
+        text: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Elevate {
+    /// Root needs nothing; in CI try sudo first, elsewhere a user namespace
+    #[default]
+    Auto,
+    /// Use passwordless sudo
+    Sudo,
+    /// Use a user namespace
+    Never,
+}
+
+pub struct Request {
+    pub program: Program,
+    pub workspace: Option<PathBuf>,
+    pub elevate: Elevate,
+    pub load_policy: Box<dyn FnOnce(&Path) -> Result<Policy, PolicyError>>,
+}
+
+/// The caller's environment.
+pub struct Outer(BTreeMap<OsString, OsString>);
+
+impl Outer {
+    fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+    }
+
+    fn under_actions(&self) -> bool {
+        self.text("GITHUB_ACTIONS") == Some("true")
+    }
+}
+
+struct Run {
+    outer: Outer,
+    redactor: Arc<Redactor>,
+    folder: Option<Folder>,
+    report: Report,
+    /// Whether our output can still be written to without waiting for ever.
+    can_print: bool,
+}
+
+/// Returns the exit status. A request that is an error still leaves a report in `out`.
+pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
+    let outer = Outer(std::env::vars_os().collect());
+    let started = format!("{:.3}", jiff::Timestamp::now());
+    let report = Report { schema: report::SCHEMA, backend: "namespaces".into(), started, ..Report::default() };
+    let mut run =
+        Run { redactor: Arc::new(Redactor::new(&outer.0, &[])), outer, folder: None, report, can_print: true };
+    let sandbox = run.contain(out, request).map_err(|failure| run.fail(&failure));
+    run.conclude();
+    // Only now, since removing a large scratch folder must not delay the report.
+    drop(sandbox);
+    run.report.exit_code
+}
+
+impl Run {
+    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Finished, Failure> {
+        let caller = Caller::current();
+        let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
+        let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
+        let folder =
+            self.folder.insert(Folder::create(&out).step(format_args!("create the result folder {}", out.display()))?);
+        let events = folder.events_file().step("create events.jsonl")?;
+        let (request, places) = (request.map_err(|text| Failure::new(Cause::Other, text))?, places?);
+
+        let mut policy =
+            (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
+        policy.network.close_from_environment(|name| self.outer.text(name).map(String::from));
+        let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
+        if !set.is_empty() {
+            self.redactor = Arc::new(Redactor::new(&self.outer.0, &set));
+        }
+        let audit = Arc::new(Audit::new(events, self.redactor.clone()));
+        let facts =
+            prepare::Facts { caller, outer: &self.outer, places: &places, out: &out, policy: &policy, set: &set };
+        let prepared = prepare::prepare(facts, request.program)?;
+        self.report.removed_variables.clone_from(&prepared.removed_variables);
+
+        let routes = prepare::routes(request.elevate, &prepared.plan.caller, &self.outer);
+        let context =
+            supervise::Context { policy: &policy, audit: &audit, redactor: &self.redactor, outer: &self.outer };
+        let mut finished = supervise::supervise(&context, &prepared, &routes)?;
+        self.can_print = !finished.output_is_stuck;
+
+        let harvest = harvest::harvest(&finished.inside, &places, &policy, &prepared, &audit)?;
+        let sources = Sources::new(harvest.tree, &places.workspace, places.repository_root(), &places.cwd);
+        let readers = std::mem::take(&mut finished.readers);
+        let results =
+            report::collect(&sources, &harvest.reports, readers, &|text| self.redactor.text(text).into_owned());
+        if harvest.hit_disk_cap {
+            finished.limits.push(budget::Limit::Disk);
+        }
+        verdict::record_limits(&finished.limits, &prepared.budget, &audit);
+        verdict::record_leftovers(&finished, &audit);
+
+        let record = audit.close();
+        let report = &mut self.report;
+        (report.tests, report.kept_files, report.notes) = (results.counts, harvest.kept, harvest.notes);
+        report.findings = record.findings.into_iter().chain(results.findings).collect();
+        report.findings.sort_by_key(|finding| finding.rank());
+        let omitted = record.omitted.into_iter().map(|(rule, level, count)| Omitted { rule, level, count });
+        report.omitted = omitted.chain(results.omitted).collect();
+        verdict::describe(report, &finished, &policy, record.events_dropped);
+        let trouble = finished.trouble.take().or(harvest.trouble).or(record.written.step("write events.jsonl").err());
+        match trouble {
+            Some(failure) => self.fail(&failure),
+            None => verdict::decide(report, &finished, *policy.fail_on),
+        }
+        Ok(finished)
+    }
+
+    fn fail(&mut self, failure: &Failure) {
+        (self.report.verdict, self.report.exit_code) = (Verdict::Error, failure.exit_code());
+        self.report.error = Some(failure.text.clone());
+    }
+
+    fn conclude(&mut self) {
+        self.report.redact(&|text| self.redactor.text(text).into_owned());
+        let path = self.folder.as_ref().map(|folder| folder.path().to_owned()).unwrap_or_default();
+        if let Some(Err(failure)) = self
+            .folder
+            .as_ref()
+            .map(|folder| folder.write(&self.report).step(format_args!("write the report in {}", path.display())))
+        {
+            self.report.notes.extend(self.report.error.take().map(|text| Note { level: Level::Error, text }));
+            self.fail(&failure);
+        }
+        if self.can_print {
+            output::print_summary(&self.report, &path, &self.outer);
+        }
+    }
+}

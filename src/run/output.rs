@@ -1,0 +1,169 @@
+//! The command's streams. It never holds ours: its output is redacted and, under Actions, made unable to command.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::stdio;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::Outer;
+use super::budget::Limit;
+use super::supervise::News;
+use crate::github::Neutraliser;
+use crate::report::{self, OutputReader, Report, Verdict};
+use crate::sandbox::{Cause, Failure};
+use crate::secrets::Redactor;
+
+const CHUNK_BYTES: usize = 64 << 10;
+
+pub struct Streams {
+    stdin: OwnedFd,
+    /// Present if our own input is worth passing on.
+    feeder: Option<OwnedFd>,
+    /// Each pipe's exit and entrance. Under Actions there is one, so that one filter sees all lines in order.
+    outputs: Vec<(OwnedFd, OwnedFd)>,
+}
+
+impl Streams {
+    pub fn new(under_actions: bool) -> io::Result<Self> {
+        let (stdin, feeder) = pipe_with(PipeFlags::CLOEXEC)?;
+        let kind = rustix::fs::fstat(stdio::stdin()).map(|facts| FileType::from_raw_mode(facts.st_mode));
+        let feeder = matches!(kind, Ok(FileType::Fifo | FileType::RegularFile)).then_some(feeder);
+        let outputs =
+            (0..if under_actions { 1 } else { 2 }).map(|_| pipe_with(PipeFlags::CLOEXEC)).collect::<Result<_, _>>()?;
+        Ok(Self { stdin, feeder, outputs })
+    }
+
+    /// The command's standard input, output and error.
+    pub fn ends(&self) -> [&OwnedFd; 3] {
+        [&self.stdin, &self.outputs[0].1, &self.outputs[self.outputs.len() - 1].1]
+    }
+
+    /// Starts a thread for each stream, and returns how many will report their end.
+    pub fn relay(self, redactor: &Arc<Redactor>, cap: u64, news: &UnboundedSender<News>) -> io::Result<usize> {
+        if let Some(feeder) = self.feeder {
+            thread::Builder::new().spawn(move || io::copy(&mut io::stdin(), &mut File::from(feeder)))?;
+        }
+        let (count, total) = (self.outputs.len(), Arc::new(AtomicU64::new(0)));
+        for ((pipe, _), sink) in self.outputs.into_iter().zip([stdio::stdout(), stdio::stderr()]) {
+            let neutraliser = (count == 1).then(Neutraliser::new);
+            let sink = Sink {
+                file: sink,
+                neutraliser,
+                is_open: false,
+                is_broken: false,
+                line: Vec::new(),
+                news: news.clone(),
+            };
+            let (redactor, total) = (redactor.clone(), total.clone());
+            thread::Builder::new().spawn(move || pump(pipe.into(), sink, &redactor, &total, cap))?;
+        }
+        Ok(count)
+    }
+}
+
+/// Reads to the end even past the cap or a broken sink, so that the command is never left blocked.
+fn pump(mut pipe: File, mut sink: Sink, redactor: &Redactor, total: &AtomicU64, cap: u64) {
+    let (mut reader, mut redacting) = (OutputReader::default(), None);
+    let (mut chunk, mut clean, mut is_cut) = (vec![0; CHUNK_BYTES], Vec::new(), false);
+    loop {
+        let length = match pipe.read(&mut chunk) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Ok(0) | Err(_) => break,
+            Ok(length) => length,
+        };
+        let room = cap.saturating_sub(total.fetch_add(length as u64, Ordering::Relaxed));
+        let taken = &chunk[..length.min(usize::try_from(room).unwrap_or(usize::MAX))];
+        reader.feed(taken);
+        clean.clear();
+        redacting.get_or_insert_with(|| redactor.stream()).push(taken, &mut clean);
+        sink.write(&clean);
+        if taken.len() < length && !is_cut {
+            is_cut = true;
+            _ = sink.news.send(News::Limit(Limit::Output));
+        }
+    }
+    clean.clear();
+    match redacting {
+        // What is held back may be the first half of a secret, so at a cut it is dropped.
+        _ if is_cut => clean.extend(b"\n[contain-tests: the output is cut here, at its cap]\n"),
+        Some(mut redacting) => redacting.finish(&mut clean),
+        None => {}
+    }
+    sink.write(&clean);
+    sink.close();
+    _ = sink.news.send(News::StreamEnded(reader));
+}
+
+struct Sink {
+    file: BorrowedFd<'static>,
+    neutraliser: Option<Neutraliser>,
+    is_open: bool,
+    is_broken: bool,
+    line: Vec<u8>,
+    news: UnboundedSender<News>,
+}
+
+impl Sink {
+    fn write(&mut self, text: &[u8]) {
+        if text.is_empty() || self.is_broken {
+            return;
+        }
+        let written = match &mut self.neutraliser {
+            None => write_all(self.file, text),
+            Some(neutraliser) => {
+                self.line.clear();
+                if !std::mem::replace(&mut self.is_open, true) {
+                    neutraliser.open(&mut self.line);
+                }
+                neutraliser.push(text, &mut self.line);
+                write_all(self.file, &self.line)
+            }
+        };
+        if let Err(error) = written {
+            self.is_broken = true;
+            let text = format!("cannot write the tests' output, so the run was stopped: {}", io::Error::from(error));
+            _ = self.news.send(News::Trouble(Failure::new(Cause::Other, text)));
+        }
+    }
+
+    fn close(&mut self) {
+        if let Some(neutraliser) = self.neutraliser.as_mut().filter(|_| self.is_open) {
+            self.line.clear();
+            neutraliser.close(&mut self.line);
+            _ = write_all(self.file, &self.line);
+        }
+    }
+}
+
+/// Our caller may have left the stream in non-blocking mode.
+fn write_all(file: BorrowedFd<'_>, mut rest: &[u8]) -> Result<(), Errno> {
+    while !rest.is_empty() {
+        match rustix::io::write(file, rest) {
+            Ok(written) => rest = &rest[written..],
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&file, PollFlags::OUT)], None),
+            Err(Errno::INTR) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// To standard error, which leaves standard output to the command. The Actions runner keeps lines in order within
+/// one stream only, so there it follows the output.
+pub fn print_summary(report: &Report, folder: &Path, outer: &Outer) {
+    let file =
+        if outer.under_actions() && report.verdict != Verdict::Error { stdio::stdout() } else { stdio::stderr() };
+    let colour = file.is_terminal() && outer.text("NO_COLOR").is_none() && outer.text("TERM") != Some("dumb");
+    let text = report::terminal(report, folder, colour);
+    _ = write_all(file, text.as_bytes()).or_else(|_| write_all(io::stderr().as_fd(), text.as_bytes()));
+}

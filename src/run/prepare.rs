@@ -1,0 +1,131 @@
+//! Turns the policy and the facts of this machine into a plan.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::budget::Budget;
+use super::places::{self, Places};
+use super::{Elevate, Outer, Program};
+use crate::gateway::DnsSettings;
+use crate::policy::{Name, Policy};
+use crate::sandbox::{self, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Step, Surroundings};
+use crate::secrets::Environment;
+use crate::sys::sockets::{self, Transport};
+use crate::sys::{Beneath, mounts, read_small};
+
+const SCRIPT: &str = "/.contain-tests/script";
+
+pub struct Facts<'a> {
+    pub caller: Caller,
+    pub outer: &'a Outer,
+    pub places: &'a Places,
+    pub out: &'a Path,
+    pub policy: &'a Policy,
+    pub set: &'a [(String, String)],
+}
+
+pub struct Prepared {
+    pub plan: Plan,
+    pub budget: Budget,
+    pub dns: DnsSettings,
+    pub masked: Vec<PathBuf>,
+    pub removed_variables: Vec<String>,
+}
+
+pub fn prepare(
+    Facts { caller, outer, places, out, policy, set }: Facts<'_>,
+    program: Program,
+) -> Result<Prepared, Failure> {
+    let mount_table = mounts::table().step("read the mount table")?;
+    let no_scratch = || Failure::new(Cause::Other, "no temporary folder outside the workspace is writable; set TMPDIR");
+    let (scratch, on_disk) =
+        sandbox::choose_scratch_parent(&places::temporary_folders(outer), &places.workspace).ok_or_else(no_scratch)?;
+    let free_disk =
+        Beneath::open(&scratch).map(|folder| sandbox::disk::free_space(&folder)).step("measure the free disk space")?;
+    let budget =
+        Budget::new(&policy.limits, machine_memory(&Membership::current(&mount_table)), on_disk.then_some(free_disk));
+
+    let environment = Environment::filter(&outer.0, |name| policy.env.allow.matches(name), set);
+    let dns = DnsSettings::of_runner();
+    let mut generated =
+        Vec::from(dns.sandbox_files(|name| Name::parse(name).is_ok_and(|name| policy.network.mentions_name(&name))));
+    let command = command_line(program, &mut generated);
+    let view = sandbox::decide_view(&Surroundings {
+        caller: &caller,
+        workspace_as_given: &places.workspace_as_given,
+        workspace: &places.workspace,
+        cwd: &places.cwd,
+        policy: &policy.files,
+        mount_table: &mount_table,
+        outer: &outer.0,
+        passed: &environment.passed,
+        credential_paths: &environment.credential_paths,
+        private: &[&scratch, out, &out.join("events.jsonl")],
+        generated,
+    })?;
+
+    let mut variables = environment.passed;
+    for (name, value) in [("HOME", view.home.as_path()), ("TMPDIR", Path::new("/tmp")), ("PWD", &places.cwd)] {
+        if set.iter().all(|(chosen, _)| chosen != name) {
+            variables.insert(name.into(), value.into());
+        }
+    }
+    let plan = Plan {
+        network_settings: network_settings(&caller),
+        caller,
+        command,
+        environment: variables.into_iter().collect(),
+        cwd: places.cwd.clone(),
+        workspace: places.workspace.clone(),
+        writable_only: view.writable_only,
+        mounts: view.mounts,
+        scratch: Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) },
+        caps: budget.caps.clone(),
+    };
+    Ok(Prepared { plan, budget, dns, masked: view.masked, removed_variables: environment.removed })
+}
+
+fn command_line(program: Program, generated: &mut Vec<(PathBuf, String)>) -> Vec<OsString> {
+    match program {
+        Program::Words(words) => words,
+        Program::Script { mut shell, text } => {
+            generated.push((SCRIPT.into(), text));
+            if !shell.iter().any(|word| word.contains("{0}")) {
+                shell.push("{0}".into());
+            }
+            shell.iter().map(|word| word.replace("{0}", SCRIPT).into()).collect()
+        }
+    }
+}
+
+fn machine_memory(membership: &Membership<'_>) -> u64 {
+    let machine = rustix::system::sysinfo();
+    let total = machine.totalram * u64::from(machine.mem_unit);
+    membership.memory_limit().map_or(total, |limit| limit.min(total))
+}
+
+fn network_settings(caller: &Caller) -> Vec<(String, String)> {
+    const FIRST_OPEN_PORT: &str = "ipv4/ip_unprivileged_port_start";
+    const EPHEMERAL_PORTS: std::ops::RangeInclusive<u16> = 32_768..=60_999;
+    // The tests may bind the ports that they could bind outside, although they have no capability.
+    let first_open_port =
+        if caller.uid == 0 { Ok("0".into()) } else { read_small(format!("/proc/sys/net/{FIRST_OPEN_PORT}")) };
+    // A socket that got a runner's server's port by chance would hide that server, or connect to itself.
+    let servers = sockets::servers(Transport::Tcp).unwrap_or_default();
+    let taken = servers.iter().map(|server| server.port()).filter(|port| EPHEMERAL_PORTS.contains(port)).take(512);
+    let reserved = taken.map(|port| port.to_string()).collect::<Vec<_>>().join(",");
+    let settings = [(FIRST_OPEN_PORT, first_open_port.unwrap_or_default()), ("ipv4/ip_local_reserved_ports", reserved)];
+    settings.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// The routes to privilege, in the order in which to try them.
+pub fn routes(elevate: Elevate, caller: &Caller, outer: &Outer) -> Vec<Route> {
+    let in_ci = outer.under_actions() || outer.text("CI").is_some_and(|value| value != "false" && value != "0");
+    match elevate {
+        _ if caller.uid == 0 => vec![Route::Root, Route::Rootless],
+        Elevate::Auto if in_ci => vec![Route::Sudo, Route::Rootless],
+        Elevate::Auto => vec![Route::Rootless, Route::Sudo],
+        Elevate::Sudo => vec![Route::Sudo],
+        Elevate::Never => vec![Route::Rootless],
+    }
+}

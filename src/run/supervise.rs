@@ -1,0 +1,196 @@
+//! Runs the command: serves the gateway, and ends the run on a signal, a cap or a fault.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+
+use super::Outer;
+use super::budget::Limit;
+use super::output::Streams;
+use super::prepare::Prepared;
+use super::watch::Watch;
+use crate::audit::Audit;
+use crate::gateway::Gateway;
+use crate::policy::Policy;
+use crate::report::OutputReader;
+use crate::sandbox::{Ending, Failure, Inside, Route, Sandbox, Step};
+use crate::secrets::Redactor;
+use crate::sys::sockets;
+
+/// The Actions runner waits 7.5 s after its first signal, and the report must be written by then.
+const GRACE_WHEN_CANCELLED: Duration = Duration::from_secs(4);
+const GRACE_WHEN_LIMITED: Duration = Duration::from_secs(2);
+/// How long the rest of the output may take once the run has been ended early.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+pub struct Context<'a> {
+    pub policy: &'a Policy,
+    pub audit: &'a Arc<Audit>,
+    pub redactor: &'a Arc<Redactor>,
+    pub outer: &'a Outer,
+}
+
+/// What the other threads tell this one.
+pub enum News {
+    Limit(Limit),
+    Trouble(Failure),
+    StreamEnded(OutputReader),
+}
+
+pub struct Finished {
+    /// Declared before the sandbox, which waits when it is dropped, so that its mounts are let go first.
+    pub inside: Arc<Inside>,
+    pub sandbox: Sandbox,
+    pub ending: Option<Ending>,
+    pub cancelled_by: Option<i32>,
+    pub limits: Vec<Limit>,
+    /// A fault of ours or of the machine, which makes the verdict `error`.
+    pub trouble: Option<Failure>,
+    pub readers: Vec<OutputReader>,
+    pub output_is_stuck: bool,
+    pub wall_time: Duration,
+    pub peak_memory: u64,
+    pub packets_unhandled: u64,
+}
+
+pub fn supervise(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Result<Finished, Failure> {
+    // Each relayed connection takes two descriptors.
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the event loop")?;
+    tokio::task::LocalSet::new().block_on(&runtime, run(context, prepared, routes))
+}
+
+async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Result<Finished, Failure> {
+    let signals = Signals::new().step("catch signals")?;
+    let (sender, news) = mpsc::unbounded_channel();
+    let streams = Streams::new(context.outer.under_actions()).step("create the command's pipes")?;
+    let (sandbox, inside, wiring) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
+    let gateway = Gateway::new(wiring, context.policy.network.clone(), prepared.dns.clone(), context.audit.clone())
+        .step("start the gateway")?;
+    let inside = Arc::new(inside);
+    let started = Instant::now();
+    sandbox.start()?;
+    gateway.serve();
+    let stream_count = streams.relay(context.redactor, prepared.budget.output, &sender).step("relay the output")?;
+    let watch = Watch::start(&inside, &prepared.budget, context.audit, sender).step("watch the caps")?;
+
+    let finished = Finished {
+        inside,
+        sandbox,
+        ending: None,
+        cancelled_by: None,
+        limits: Vec::new(),
+        trouble: None,
+        readers: Vec::new(),
+        output_is_stuck: false,
+        wall_time: Duration::ZERO,
+        peak_memory: 0,
+        packets_unhandled: 0,
+    };
+    let mut waiter = Waiter { run: finished, signals, news, deadline: started.checked_add(prepared.budget.timeout) };
+    waiter.until_the_command_ends().await?;
+    waiter.run.wall_time = started.elapsed();
+    let (peak_memory, last_limits) = watch.finish(waiter.run.ending.as_ref());
+    waiter.run.peak_memory = peak_memory;
+    waiter.run.limits.extend(last_limits);
+    waiter.run.packets_unhandled = gateway.finish().await;
+    waiter.until_the_output_ends(stream_count).await;
+    Ok(waiter.run)
+}
+
+struct Waiter {
+    run: Finished,
+    signals: Signals,
+    news: UnboundedReceiver<News>,
+    deadline: Option<Instant>,
+}
+
+impl Waiter {
+    async fn until_the_command_ends(&mut self) -> Result<(), Failure> {
+        let socket = self.run.sandbox.news().try_clone_to_owned();
+        let ended = socket.and_then(sockets::watch).step("watch the sandbox")?;
+        loop {
+            tokio::select! {
+                biased;
+                () = self.attend() => {}
+                _ = ended.readable() => break,
+            }
+        }
+        match self.run.sandbox.ending() {
+            Ok(ending) => self.run.ending = Some(ending),
+            Err(failure) => self.run.trouble = Some(failure),
+        }
+        Ok(())
+    }
+
+    /// A reader that takes no more of our output must not keep a cancelled or limited run from ending.
+    async fn until_the_output_ends(&mut self, streams: usize) {
+        while self.run.readers.len() < streams && !self.run.output_is_stuck {
+            let ended_early = self.run.cancelled_by.is_some() || self.run.limits.contains(&Limit::Timeout);
+            let patience = if ended_early { LAST_OUTPUT } else { Duration::MAX };
+            self.run.output_is_stuck = tokio::time::timeout(patience, self.attend()).await.is_err();
+        }
+    }
+
+    /// Handles one signal, deadline or piece of news.
+    async fn attend(&mut self) {
+        let deadline = self.deadline;
+        let time_is_up = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            number = self.signals.next() => {
+                let grace = if self.run.cancelled_by.is_some() { Duration::ZERO } else { GRACE_WHEN_CANCELLED };
+                self.run.cancelled_by.get_or_insert(number);
+                self.run.sandbox.stop(number, grace);
+            }
+            Some(news) = self.news.recv() => match news {
+                News::Limit(limit) => self.hit(limit),
+                News::StreamEnded(reader) => self.run.readers.push(reader),
+                News::Trouble(failure) => {
+                    self.run.trouble.get_or_insert(failure);
+                    self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED);
+                }
+            },
+            () = time_is_up => {
+                self.deadline = None;
+                self.hit(Limit::Timeout);
+            }
+        }
+    }
+
+    fn hit(&mut self, limit: Limit) {
+        self.run.limits.push(limit);
+        match limit {
+            Limit::Timeout | Limit::Output => self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED),
+            // Each further moment would cost the runner more of what has run out.
+            _ => self.run.sandbox.stop(libc::SIGKILL, Duration::ZERO),
+        }
+    }
+}
+
+struct Signals([Signal; 3]);
+
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
+    }
+
+    async fn next(&mut self) -> i32 {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => libc::SIGINT,
+            _ = terminate.recv() => libc::SIGTERM,
+            _ = hangup.recv() => libc::SIGHUP,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! From what happened to what the report says of it.
+
+use super::budget::{Budget, Limit};
+use super::supervise::Finished;
+use crate::audit::{Audit, Event};
+use crate::finding::{Finding, Level, Rule};
+use crate::policy::{FailOn, Policy};
+use crate::report::{Control, Note, Report, Usage, Verdict};
+
+pub fn record_limits(limits: &[Limit], budget: &Budget, audit: &Audit) {
+    for limit in limits.iter().collect::<std::collections::BTreeSet<_>>() {
+        let (name, value) = (limit.option(), budget.value(*limit));
+        audit.event(&Event::Limit { limit: name, value: &value });
+        let finding = Finding::new(Rule::LimitHit, name, format!("The run hit its {name} cap of {value}"));
+        audit.finding(finding.with_fix(format!("Look for a runaway test, or raise limits.{name} (--{name}).")));
+    }
+}
+
+pub fn record_leftovers(finished: &Finished, audit: &Audit) {
+    for (program, count) in finished.ending.iter().flat_map(|ending| &ending.left) {
+        let message = format!("{program} was still running when the command ended, and was killed");
+        audit.finding(Finding { count: *count, ..Finding::new(Rule::ProcessLeft, program, message) });
+    }
+}
+
+/// Fills in what was enforced, what was used, and what the reader should know of both.
+pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, events_dropped: u64) {
+    let meters = &finished.inside.meters;
+    let always =
+        ["environment", "files", "network", "syscalls", "timeout", "disk", "output"].map(|name| (name, Some(true)));
+    let others = [
+        ("memory", Some(meters.memory.is_some())),
+        ("processes", Some(meters.processes.is_some() || !rustix::process::geteuid().is_root())),
+        ("cpu-time", policy.limits.cpu_time.as_ref().map(|_| true)),
+        ("cpus", policy.limits.cpus.as_ref().map(|_| true)),
+    ];
+    for (name, enforced) in always.into_iter().chain(others) {
+        report
+            .controls
+            .extend(enforced.map(|yes| (name.into(), if yes { Control::Enforced } else { Control::Unavailable })));
+    }
+    report.route = Some(finished.sandbox.route.name().into());
+    report.usage = Some(Usage {
+        wall_seconds: finished.wall_time.as_millis() as f64 / 1000.0,
+        cpu_seconds: finished.ending.as_ref().map_or(0.0, |ending| ending.cpu_time.as_millis() as f64 / 1000.0),
+        peak_memory_bytes: finished.peak_memory,
+    });
+
+    let mut warn = |text| report.notes.push(Note { level: Level::Warning, text });
+    for socket in &policy.files.sockets {
+        warn(format!(
+            "The tests had full use of what listens on {}; containment does not cover what that can do.",
+            socket.display()
+        ));
+    }
+    finished.inside.skipped.iter().for_each(|failure| warn(format!("Left out of the sandbox: {failure}.")));
+    if events_dropped > 0 {
+        warn(format!(
+            "events.jsonl reached its size limit, and {events_dropped} events were dropped. The findings' counts are complete."
+        ));
+    }
+    if finished.packets_unhandled > 0 {
+        warn(format!(
+            "A flood made the gateway drop {} packets. None of them left the sandbox.",
+            finished.packets_unhandled
+        ));
+    }
+}
+
+/// The first verdict that applies.
+pub fn decide(report: &mut Report, finished: &Finished, fail_on: FailOn) {
+    let listed = report.findings.iter().map(|finding| (finding.rule, finding.level));
+    let mut all = listed.chain(report.omitted.iter().map(|more| (more.rule, more.level)));
+    let violated = all.any(|(rule, level)| rule != Rule::TestFailed && fail_on.trips(level));
+    (report.verdict, report.exit_code) =
+        match (finished.cancelled_by, finished.ending.as_ref().map(|ending| ending.status)) {
+            (Some(signal), _) => (Verdict::Cancelled, 128 + signal as u8),
+            _ if !finished.limits.is_empty() => (Verdict::Limited, 124),
+            _ if violated => (Verdict::Violated, 123),
+            (_, Some(0)) => (Verdict::Passed, 0),
+            (_, Some(status)) => (Verdict::Failed, status),
+            (_, None) => (Verdict::Error, 125),
+        };
+}

@@ -1,0 +1,104 @@
+//! Measures the disk space that the tests hold.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{self, AtFlags, FileType, Stat};
+
+use super::launch::Inside;
+use super::meter::pids;
+use crate::sys::Beneath;
+
+/// Every entry counts for at least this, so that a flood of empty files cannot use up the runner's inodes.
+const SMALLEST_ENTRY: u64 = 1024;
+const DEEPEST: u32 = 256;
+const MOST_INODES_REMEMBERED: usize = 200_000;
+
+pub fn free_space(folder: &impl std::os::fd::AsFd) -> u64 {
+    fs::fstatvfs(folder).map_or(0, |facts| facts.f_bavail.saturating_mul(facts.f_frsize))
+}
+
+/// Counting files is slow, and free space moves with other jobs too. So free space says when to count.
+pub struct Gauge<'a> {
+    inside: &'a Inside,
+    free_at_start: u64,
+    counted: u64,
+    free_when_counted: u64,
+    next_count: Instant,
+}
+
+impl<'a> Gauge<'a> {
+    pub fn new(inside: &'a Inside) -> Self {
+        let free = free_space(&inside.scratch);
+        Self { inside, free_at_start: free, counted: 0, free_when_counted: free, next_count: Instant::now() }
+    }
+
+    pub fn exceeds(&mut self, cap: u64, is_last_look: bool) -> bool {
+        let (free, started) = (free_space(&self.inside.scratch), Instant::now());
+        let estimate = self.counted + self.free_when_counted.saturating_sub(free);
+        // Space that others freed meanwhile can hide only so much: a last count matters for a cap within reach.
+        let is_due = if is_last_look { cap < estimate.saturating_add(1 << 30) } else { started >= self.next_count };
+        if estimate > cap || is_due {
+            let mut count = Count::default();
+            count.folder(&self.inside.scratch, 0);
+            if estimate > cap {
+                count.deleted_but_open(&self.inside.proc);
+            }
+            let unseen = if count.incomplete { self.free_at_start.saturating_sub(free) } else { 0 };
+            (self.counted, self.free_when_counted) = (count.bytes.max(unseen), free);
+            self.next_count = Instant::now() + (started.elapsed() * 100).max(Duration::from_millis(500));
+        }
+        self.counted >= cap || (free == 0 && self.counted > self.free_at_start / 2)
+    }
+}
+
+#[derive(Default)]
+struct Count {
+    bytes: u64,
+    incomplete: bool,
+    /// Files that can be met more than once.
+    seen: HashSet<u64>,
+}
+
+impl Count {
+    fn add(&mut self, facts: &Stat) {
+        let is_shared = facts.st_nlink != 1 && FileType::from_raw_mode(facts.st_mode).is_file();
+        if !is_shared || self.seen.len() == MOST_INODES_REMEMBERED || self.seen.insert(facts.st_ino) {
+            self.bytes += (facts.st_blocks as u64 * 512).max(SMALLEST_ENTRY);
+        }
+    }
+
+    fn folder(&mut self, folder: &Beneath, depth: u32) {
+        let Ok(entries) = folder.entries(Path::new("")) else { return self.incomplete = true };
+        for (name, kind) in entries {
+            // These are the overlays' own, and hold nothing of the tests'.
+            if depth == 0 && (name == "staging" || name.as_encoded_bytes().ends_with(b"-work")) {
+                continue;
+            }
+            fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW).iter().for_each(|facts| self.add(facts));
+            if kind == FileType::Directory {
+                match folder.folder(Path::new(&name)) {
+                    Ok(inner) if depth < DEEPEST => self.folder(&inner, depth + 1),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    _ => self.incomplete = true,
+                }
+            }
+        }
+    }
+
+    fn deleted_but_open(&mut self, proc: &Beneath) {
+        for descriptors in pids(proc).filter_map(|pid| proc.folder(Path::new(&format!("{pid}/fd"))).ok()) {
+            for (name, _) in descriptors.entries(Path::new("")).into_iter().flatten() {
+                let target = fs::readlinkat(&descriptors, &name, Vec::new()).unwrap_or_default();
+                let in_memory =
+                    [&b"/memfd:"[..], b"/dev/shm/"].iter().any(|start| target.as_bytes().starts_with(start));
+                if target.as_bytes().ends_with(b" (deleted)") && !in_memory {
+                    let facts = fs::statat(&descriptors, &name, AtFlags::empty());
+                    facts.iter().filter(|facts| facts.st_nlink == 0).for_each(|facts| self.add(facts));
+                }
+            }
+        }
+    }
+}

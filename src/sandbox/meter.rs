@@ -1,0 +1,95 @@
+//! Reads what the sandbox's processes use: from their cgroups, or else from the sandbox's `/proc`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::cgroup::Group;
+use super::launch::Inside;
+use crate::sys::{Beneath, read_small};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// What cannot be dropped from memory: page cache does not count.
+    pub memory: u64,
+    pub cpu_time: Duration,
+    /// Counted only where no cgroup does it.
+    pub threads: u64,
+    pub killed_for_memory: bool,
+    pub refused_a_process: bool,
+}
+
+pub fn read(inside: &Inside, wants_cpu_time: bool) -> Reading {
+    let meters = &inside.meters;
+    let needs_proc =
+        meters.memory.is_none() || meters.processes.is_none() || (wants_cpu_time && meters.cpu_time.is_none());
+    let mut reading = if needs_proc { from_proc(&inside.proc) } else { Reading::default() };
+    if let Some(group) = &meters.memory {
+        reading.memory = counters(group, "memory.stat", &["rss", "anon", "shmem"]);
+        let events = if group.v2 { "memory.events" } else { "memory.oom_control" };
+        reading.killed_for_memory = counters(group, events, &["oom_kill"]) > 0;
+    }
+    if let Some(group) = &meters.processes {
+        (reading.threads, reading.refused_a_process) = (0, counters(group, "pids.events", &["max"]) > 0);
+    }
+    match &meters.cpu_time {
+        Some(group) if group.v2 => {
+            reading.cpu_time = Duration::from_micros(counters(group, "cpu.stat", &["usage_usec"]))
+        }
+        Some(group) => {
+            let usage = read_small(group.path.join("cpuacct.usage")).unwrap_or_default();
+            reading.cpu_time = Duration::from_nanos(usage.trim().parse().unwrap_or(0));
+        }
+        None => {}
+    }
+    reading
+}
+
+/// The sum of these entries in a file of `name number` lines.
+fn counters(group: &Group, file: &str, names: &[&str]) -> u64 {
+    sum_of(&read_small(group.path.join(file)).unwrap_or_default(), names)
+}
+
+fn sum_of(text: &str, names: &[&str]) -> u64 {
+    let value = |line: &str| {
+        let mut words = line.split_whitespace();
+        names.contains(&words.next()?).then(|| words.next()?.parse::<u64>().ok())?
+    };
+    text.lines().filter_map(value).sum()
+}
+
+/// The pids in the sandbox, as its own processes number them.
+pub fn pids(proc: &Beneath) -> impl Iterator<Item = u32> + use<> {
+    proc.entries(Path::new("")).into_iter().flatten().filter_map(|(name, _)| name.to_str()?.parse().ok())
+}
+
+fn proc_text(proc: &Beneath, pid: u32, file: &str) -> String {
+    String::from_utf8_lossy(&proc.read(Path::new(&format!("{pid}/{file}")), 16 << 10).unwrap_or_default()).into_owned()
+}
+
+fn from_proc(proc: &Beneath) -> Reading {
+    let (mut reading, mut ticks) = (Reading::default(), 0);
+    for pid in pids(proc) {
+        let stat = proc_text(proc, pid, "stat");
+        let fields: Vec<u64> =
+            stat.rsplit(')').next().unwrap_or_default().split(' ').map(|field| field.parse().unwrap_or(0)).collect();
+        let (Some([user, system, children_user, children_system]), Some(threads), Some(pages)) =
+            (fields.get(12..).and_then(<[u64]>::first_chunk), fields.get(18), fields.get(22))
+        else {
+            continue;
+        };
+        ticks += children_user + children_system;
+        // Pid 1 is ours, and only the time of those that it reaped is the tests'.
+        if pid != 1 {
+            ticks += user + system;
+            reading.threads += threads;
+            reading.memory += pages * rustix::param::page_size() as u64;
+        }
+    }
+    reading.cpu_time = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    reading
+}
+
+/// The quick reading from `/proc` counts a shared page once for each process. This slow one counts it once.
+pub fn proportional_memory(proc: &Beneath) -> u64 {
+    pids(proc).map(|pid| sum_of(&proc_text(proc, pid, "smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:"]) << 10).sum()
+}

@@ -1,0 +1,26 @@
+//! The sandbox: planning it, building it in privileged stages, measuring it, and taking results out of it.
+
+mod cgroup;
+mod changes;
+mod channel;
+mod claim;
+pub mod disk;
+mod failure;
+mod git;
+pub mod keep;
+mod launch;
+pub mod meter;
+mod plan;
+mod scratch;
+pub mod stage;
+mod view;
+
+pub use cgroup::Membership;
+pub use changes::{Change, Changes};
+pub use channel::{Ending, Route};
+pub use failure::{Cause, Failure, Step};
+pub use git::Repository;
+pub use launch::{Inside, Sandbox};
+pub use plan::{Caller, Cap, Caps, Plan, Scratch};
+pub use scratch::choose_parent as choose_scratch_parent;
+pub use view::{Surroundings, decide as decide_view};

@@ -1,0 +1,151 @@
+//! Everything that a sandbox is built from. It holds decisions only: the stages that consume it make none.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, Rlimit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub caller: Caller,
+    pub command: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+    pub workspace: PathBuf,
+    /// For a read-only workspace, the paths in it that stay writable.
+    pub writable_only: Option<Vec<Writable>>,
+    /// Parents come before their children.
+    pub mounts: Vec<Mount>,
+    pub scratch: Scratch,
+    pub caps: Caps,
+    /// Settings of the sandbox's own network namespace: a path under `/proc/sys/net`, and its value.
+    pub network_settings: Vec<(String, String)>,
+}
+
+/// What the tests keep of the process that called us, and that sudo would change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    /// Used to open the caller's paths; the tests do not get them.
+    pub groups: Vec<u32>,
+    pub umask: u32,
+    /// The soft and hard limits for [`INHERITED_LIMITS`].
+    pub limits: Vec<(Option<u64>, Option<u64>)>,
+}
+
+pub const INHERITED_LIMITS: [Resource; 7] = {
+    use Resource::{As, Core, Fsize, Memlock, Nofile, Nproc, Stack};
+    [Nofile, Stack, Core, Memlock, As, Fsize, Nproc]
+};
+
+impl Caller {
+    /// Call this before any thread exists, since reading the umask changes it for a moment.
+    pub fn current() -> Self {
+        use rustix::process::{getegid, geteuid, getgroups, getrlimit, umask};
+        let mask = umask(rustix::fs::Mode::empty());
+        umask(mask);
+        Self {
+            uid: geteuid().as_raw(),
+            gid: getegid().as_raw(),
+            groups: getgroups().unwrap_or_default().into_iter().map(|group| group.as_raw()).collect(),
+            umask: mask.as_raw_mode(),
+            limits: INHERITED_LIMITS.map(getrlimit).map(|Rlimit { current, maximum }| (current, maximum)).into(),
+        }
+    }
+}
+
+/// One entry of the file view. What comes from the runner appears at the path that it has there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    /// Absolute, and free of links.
+    pub path: PathBuf,
+    pub content: Content,
+    /// Whether the run can go on, with a note, if this cannot be shown.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    /// A folder of the runner. It is always an overlay, because sockets and pipes do not connect through one.
+    Folder {
+        access: Access,
+        masks: Vec<Mask>,
+    },
+    /// A regular file of the runner, read-only.
+    File,
+    Socket,
+    Link(PathBuf),
+    /// A file of our making.
+    Text(String),
+    /// A fresh, writable folder. Mounts with the same name show the same folder.
+    Fresh {
+        name: String,
+        mode: u32,
+    },
+    /// A read-only folder that holds nothing but the mounts beneath it.
+    Empty,
+    Proc,
+    Sys,
+    Dev,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// Read-only, and only what any user may read. This keeps root's files from tests that run as root.
+    Public,
+    ReadOnly,
+    /// Writable, and the writes are thrown away.
+    Throwaway,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mask {
+    /// Relative to the folder.
+    pub path: PathBuf,
+    /// What the file holds instead; without it, the path does not exist.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Writable {
+    /// Relative to the workspace.
+    pub path: PathBuf,
+    /// What to create if the path does not exist yet.
+    pub is_folder: bool,
+}
+
+/// The folder that receives all that the tests write.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scratch {
+    /// Its parent, until the launch has made a folder there.
+    pub path: PathBuf,
+    /// The size of a memory file system to use instead, where no disk can hold an overlay's upper layer.
+    pub in_memory: Option<u64>,
+}
+
+impl Scratch {
+    /// Where the changes to the workspace collect, relative to the scratch folder.
+    pub fn workspace_changes() -> &'static Path {
+        Path::new("workspace-upper")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cap<T> {
+    pub value: T,
+    /// A cap that was asked for is required; a default one may be reported as unavailable.
+    pub required: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caps {
+    pub memory: Cap<u64>,
+    pub processes: Cap<u64>,
+    pub cpus: Option<f64>,
+    /// Whether CPU time is capped, and so must be counted while the tests run.
+    pub counts_cpu_time: bool,
+    /// Keeps one `fallocate` from filling the disk between two looks at it.
+    pub largest_file: u64,
+}

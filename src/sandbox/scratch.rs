@@ -1,0 +1,107 @@
+//! Choosing and removing the folder that receives all that the tests write.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags};
+use rustix::io::Errno;
+
+/// ext2 to ext4, XFS, Btrfs, F2FS and tmpfs.
+const OVERLAY_CAPABLE: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994];
+
+/// The first of `candidates` that can hold the scratch folder, and whether its disk can hold an overlay too.
+pub fn choose_parent(candidates: &[PathBuf], workspace: &Path) -> Option<(PathBuf, bool)> {
+    let resolved = candidates.iter().filter_map(|path| path.canonicalize().ok());
+    let usable = resolved.filter(|path| !path.starts_with(workspace) && fs::access(path, fs::Access::WRITE_OK).is_ok());
+    let mut fallback = None;
+    for parent in usable {
+        if suits(&parent) {
+            return Some((parent, true));
+        }
+        fallback.get_or_insert((parent, false));
+    }
+    fallback
+}
+
+fn suits(parent: &Path) -> bool {
+    fs::statfs(parent).is_ok_and(|facts| {
+        let flags = StatVfsMountFlags::from_bits_truncate(facts.f_flags as u64);
+        OVERLAY_CAPABLE.contains(&(facts.f_type as u32)) && !flags.contains(StatVfsMountFlags::NOEXEC)
+    })
+}
+
+/// Removes a tree that the tests made: it may be of any depth, with links and with folders that nobody may read.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let top = fs::open(path, FOLDER, Mode::empty())?;
+    let mut remover = Remover { top: top.as_fd(), lifted: 0 };
+    loop {
+        let before = remover.lifted;
+        remover.empty(top.as_fd(), 0)?;
+        if remover.lifted == before {
+            return std::fs::remove_dir(path);
+        }
+    }
+}
+
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+struct Remover<'a> {
+    top: BorrowedFd<'a>,
+    lifted: u64,
+}
+
+impl Remover<'_> {
+    const DEEPEST: u32 = 64;
+
+    fn empty(&mut self, folder: BorrowedFd<'_>, depth: u32) -> Result<(), Errno> {
+        for entry in fs::Dir::read_from(folder)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            if name == c"." || name == c".." {
+                continue;
+            }
+            match fs::unlinkat(folder, name, AtFlags::empty()) {
+                Err(Errno::ISDIR) => self.remove_folder(folder, name, depth)?,
+                Err(Errno::NOENT) => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_folder(&mut self, parent: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
+        if matches!(fs::unlinkat(parent, name, AtFlags::REMOVEDIR), Ok(()) | Err(Errno::NOENT)) {
+            return Ok(());
+        }
+        // No test is running by now, so the name cannot have turned into a link.
+        _ = fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty());
+        if depth == Self::DEEPEST {
+            // Moving it to the top bounds our stack and descriptors; the next pass takes it.
+            self.lifted += 1;
+            let lifted = CString::new(format!("lifted-{}", self.lifted)).map_err(|_| Errno::INVAL)?;
+            return fs::renameat(parent, name, self.top, &lifted);
+        }
+        self.empty(fs::openat(parent, name, FOLDER, Mode::empty())?.as_fd(), depth + 1)?;
+        fs::unlinkat(parent, name, AtFlags::REMOVEDIR)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    #[test]
+    fn removes_deep_and_locked_trees_without_following_links() {
+        let parent = tempfile::tempdir().unwrap();
+        let (tree, outside) = (parent.path().join("tree"), parent.path().join("outside"));
+        let deep = tree.join("d/".repeat(300));
+        std::fs::create_dir_all(&deep).unwrap();
+        std::fs::create_dir_all(outside.join("precious")).unwrap();
+        symlink(&outside, deep.join("link")).unwrap();
+        std::fs::set_permissions(tree.join("d/d"), PermissionsExt::from_mode(0o0)).unwrap();
+        super::remove(&tree).unwrap();
+        assert!(!tree.exists() && outside.join("precious").exists());
+    }
+}

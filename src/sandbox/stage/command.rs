@@ -1,0 +1,148 @@
+//! The last stage: the process that becomes the user's command.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Mode;
+use rustix::process::{self, Pid, Resource, Rlimit};
+use rustix::thread::{self, CpuSet};
+
+use super::init::Context;
+use super::seccomp;
+use crate::sandbox::cgroup::Cgroups;
+use crate::sandbox::channel::{Channel, Route};
+use crate::sandbox::failure::{Cause, Failure, Step};
+use crate::sandbox::plan::{INHERITED_LIMITS, Plan};
+use crate::sys::privilege::install_seccomp;
+use crate::sys::process::{self as sys, Fork};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub struct Launch {
+    pid: Pid,
+    /// Closes when the command starts, and otherwise says why it did not.
+    news: Channel,
+}
+
+impl Launch {
+    pub fn confirm(self) -> Result<Pid, Failure> {
+        self.news.receive().map_or(Ok(self.pid), |(failure, _)| Err(failure))
+    }
+}
+
+pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Launch, Failure> {
+    let (news, reporter) = Channel::pair().step("create a socket")?;
+    match cgroups.v2_folder().map_or_else(sys::fork, sys::fork_into).step("start the command's process")? {
+        Fork::Parent(pid) => Ok(Launch { pid, news }),
+        Fork::Child => {
+            let Err(failure) = confine_and_execute(context, cgroups);
+            _ = reporter.send(&failure, &[]);
+            sys::exit(failure.exit_code().into())
+        }
+    }
+}
+
+/// The order of these steps is the security argument.
+fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups) -> Result<Infallible, Failure> {
+    let plan = context.plan;
+    cgroups.join_v1().step("enter the capped cgroup")?;
+    process::setsid().step("start a new session")?;
+    let [stdin, stdout, stderr] = &context.streams;
+    rustix::stdio::dup2_stdin(stdin)
+        .and_then(|()| rustix::stdio::dup2_stdout(stdout))
+        .and_then(|()| rustix::stdio::dup2_stderr(stderr))
+        .step("connect the command's streams")?;
+    sys::close_extra_descriptors_on_exec().step("close inherited descriptors")?;
+    sys::restore_default_signals().step("reset signals")?;
+    inherit_from_caller(plan);
+    apply_caps(context, cgroups)?;
+    context.drop_privilege().step("drop privilege")?;
+    let pins_cpus = plan.caps.cpus.is_some() && cgroups.meters.cpus.is_none();
+    install_seccomp(&seccomp::filter(pins_cpus)).step("install the seccomp filter")?;
+    process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
+    Err(execute(plan))
+}
+
+fn inherit_from_caller(plan: &Plan) {
+    process::umask(Mode::from_raw_mode(plan.caller.umask));
+    for (resource, &(current, maximum)) in INHERITED_LIMITS.into_iter().zip(&plan.caller.limits) {
+        // sudo may have lowered a hard limit that even root cannot raise here. The lower one then stays.
+        _ = process::setrlimit(resource, Rlimit { current, maximum });
+    }
+}
+
+fn apply_caps(context: &Context<'_>, cgroups: &Cgroups) -> Result<(), Failure> {
+    let caps = &context.plan.caps;
+    lower(Resource::Fsize, caps.largest_file).step("cap the size of files")?;
+    if cgroups.meters.processes.is_none() {
+        // The kernel counts by user namespace and exempts root. The supervisor's count names the cap: it needs the
+        // room to see one process too many, beside setup and init.
+        if context.route != Route::Root && context.plan.caller.uid != 0 {
+            lower(Resource::Nproc, caps.processes.value.saturating_add(3)).step("cap the number of processes")?;
+        } else if caps.processes.required {
+            let text = "cannot enforce the cap on processes: as root it needs a cgroup with the pids controller";
+            return Err(Failure::new(Cause::Other, text));
+        }
+    }
+    if let Some(cpus) = caps.cpus {
+        pin(cpus.ceil() as usize).step("cap the number of CPUs")?;
+    }
+    // Should the machine run out of memory, the tests go first. This is a preference, and no control.
+    _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    Ok(())
+}
+
+fn lower(resource: Resource, to: u64) -> rustix::io::Result<()> {
+    let Rlimit { current, maximum } = process::getrlimit(resource);
+    let lowered = |limit: Option<u64>| Some(limit.map_or(to, |limit| limit.min(to)));
+    process::setrlimit(resource, Rlimit { current: lowered(current), maximum: lowered(maximum) })
+}
+
+/// Runners size their worker pools by the affinity. Counting from the current CPU spreads parallel runs.
+fn pin(count: usize) -> rustix::io::Result<()> {
+    let (allowed, first, mut chosen) = (thread::sched_getaffinity(None)?, thread::sched_getcpu(), CpuSet::new());
+    let cpus = (0..CpuSet::MAX_CPU).map(|offset| (first + offset) % CpuSet::MAX_CPU);
+    cpus.filter(|cpu| allowed.is_set(*cpu)).take(count).for_each(|cpu| chosen.set(cpu));
+    thread::sched_setaffinity(None, &chosen)
+}
+
+/// Searches the tests' own `PATH`, as a shell would.
+fn execute(plan: &Plan) -> Failure {
+    let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
+    let arguments: Vec<_> = plan.command.iter().map(|word| c_string(word.as_bytes())).collect();
+    let variables = plan.environment.iter();
+    let environment: Vec<_> =
+        variables.map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat())).collect();
+    let program = Path::new(plan.command.first().map_or(OsStr::new(""), |word| word));
+    let search = plan.environment.iter().find(|(name, _)| name == "PATH");
+    let candidates: Vec<PathBuf> = match program.as_os_str().as_bytes().contains(&b'/') {
+        true => vec![program.into()],
+        false => std::env::split_paths(search.map_or(OsStr::new(DEFAULT_PATH), |(_, value)| value))
+            .map(|folder| folder.join(program))
+            .collect(),
+    };
+    let mut refusal = None;
+    for candidate in candidates {
+        let path = c_string(candidate.as_os_str().as_bytes());
+        let mut error = sys::execute(&path, &arguments, &environment);
+        if error.raw_os_error() == Some(libc::ENOEXEC) {
+            let script = [&[c"sh".into(), path], arguments.get(1..).unwrap_or_default()].concat();
+            error = sys::execute(&c"/bin/sh".into(), &script, &environment);
+        }
+        if candidate.exists() {
+            refusal.get_or_insert(error);
+        }
+    }
+    let program = program.display();
+    match refusal {
+        None => Failure::new(Cause::CommandNotFound, format!("{program}: command not found in the sandbox")),
+        Some(error) if error.kind() == io::ErrorKind::NotFound => Failure::new(
+            Cause::CommandNotRunnable,
+            format!("cannot run {program}: its interpreter is not in the sandbox; --allow-read can show it"),
+        ),
+        Some(error) => Failure::new(Cause::CommandNotRunnable, format!("cannot run {program}: {error}")),
+    }
+}

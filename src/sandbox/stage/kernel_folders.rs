@@ -1,0 +1,83 @@
+//! `/proc`, `/sys` and `/dev`. Much in them obeys uid 0 with no capability at all, so that is read-only.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use rustix::fs::{self, Mode, OFlags};
+use rustix::mount::{MountAttrFlags, OpenTreeFlags};
+
+use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, new_mount, open_source, tmpfs};
+use crate::sys::Beneath;
+use crate::sys::mounts::restrict;
+
+const INERT: MountAttrFlags = HARMLESS.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
+const PROC_READ_ONLY: [&str; 9] =
+    ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "driver", "dynamic_debug"];
+/// These tell of the runner's other processes, keys and memory.
+const PROC_BLANK: [&str; 7] =
+    ["keys", "timer_list", "sched_debug", "vmallocinfo", "kpageflags", "kpagecount", "latency_stats"];
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEV_LINKS: [(&str, &str); 5] = [
+    ("ptmx", "pts/ptmx"),
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+];
+
+pub fn proc(place: &Beneath, network_settings: &[(String, String)]) -> io::Result<()> {
+    let proc = Beneath::from(attach(new_mount("proc", &[], INERT)?, place)?);
+    for (name, value) in network_settings {
+        let setting = proc.open_with(&Path::new("sys/net").join(name), OFlags::WRONLY, Mode::empty())?;
+        File::from(setting).write_all(value.as_bytes())?;
+    }
+    let present = |name: &&str| match proc.open_with(Path::new(name), OFlags::PATH, Mode::empty()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        opened => Some(opened),
+    };
+    for entry in PROC_READ_ONLY.iter().filter_map(present) {
+        let entry = entry?;
+        attach(copy_mount(&entry, INERT | READ_ONLY)?, &entry)?;
+    }
+    let null = open_source(Path::new("/dev/null"))?;
+    for entry in PROC_BLANK.iter().filter_map(present) {
+        attach(copy_mount(&null, READ_ONLY)?, &entry?)?;
+    }
+    Ok(())
+}
+
+pub fn sys(place: &Beneath) -> io::Result<()> {
+    let whole_tree =
+        |path: &str| copy_tree(open_source(Path::new(path))?.as_fd(), OpenTreeFlags::AT_RECURSIVE, INERT | READ_ONLY);
+    // A fresh one lists the sandbox's network devices, but a container that masks parts of its own forbids it.
+    let Ok(fresh) = new_mount("sysfs", &[("ro", "")], INERT | READ_ONLY) else {
+        return attach(whole_tree("/sys")?, place).map(drop);
+    };
+    let sys = Beneath::from(attach(fresh, place)?);
+    // Runtimes size their heaps and pools by the limits that they read there.
+    if let Ok(cgroups) = sys.folder(Path::new("fs/cgroup")) {
+        attach(whole_tree("/sys/fs/cgroup")?, &cgroups)?;
+    }
+    Ok(())
+}
+
+pub fn dev(place: &Beneath, shared_memory: u64) -> io::Result<()> {
+    let dev = Beneath::from(attach(tmpfs()?, place)?);
+    for name in DEVICES {
+        // Read-only still lets data through, and stops `chmod` on the runner's own device files.
+        let device = copy_mount(&open_source(&Path::new("/dev").join(name))?, READ_ONLY)?;
+        attach(device, &make_file(&dev, Path::new(name), OFlags::RDONLY)?)?;
+    }
+    for (name, target) in DEV_LINKS {
+        fs::symlinkat(target, &dev, name)?;
+    }
+    // The machine has one pool of terminals, which the tests must not drain.
+    let terminals = [("ptmxmode", "0666"), ("mode", "0620"), ("max", "1024")];
+    let terminals = new_mount("devpts", &terminals, INERT - MountAttrFlags::MOUNT_ATTR_NODEV)?;
+    attach(terminals, &dev.make_folder(Path::new("pts"), 0o755)?)?;
+    let memory = new_mount("tmpfs", &[("mode", "1777"), ("size", &shared_memory.to_string())], HARMLESS)?;
+    attach(memory, &dev.make_folder(Path::new("shm"), 0o755)?)?;
+    restrict(&dev, READ_ONLY, false)
+}

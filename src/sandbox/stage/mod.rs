@@ -1,0 +1,21 @@
+//! The privileged stages: small, synchronous, and parsing nothing that the tests wrote.
+//!
+//! `setup` is a re-exec of this program with an empty environment. It forks `init`, the sandbox's pid 1, which forks
+//! the command.
+
+mod command;
+mod firewall;
+mod init;
+mod kernel_folders;
+mod mounting;
+mod namespaces;
+mod network;
+mod overlay;
+mod root;
+mod seccomp;
+mod setup;
+
+pub use setup::main;
+
+/// The only argument of a setup stage.
+pub const ARGUMENT: &str = "__setup";

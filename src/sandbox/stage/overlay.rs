@@ -1,0 +1,131 @@
+//! Overlays of the runner's folders. Masks are an extra layer on top of the real folder, which is never touched.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::io::Errno;
+
+use super::mounting::{HARMLESS, READ_ONLY, make_file, new_mount};
+use crate::sandbox::channel::Route;
+use crate::sandbox::plan::{Access, Mask, Scratch};
+use crate::sys::Beneath;
+use crate::sys::privilege::set_file_identity;
+
+const NOBODY: (u32, u32) = (65_534, 65_534);
+
+pub struct Layers {
+    pub route: Route,
+    /// This process's uid and gid, where the caller's stand in for them.
+    own_identity: (u32, u32),
+    pub scratch: Beneath,
+    /// In memory, and gone with the mount namespace.
+    staging: Beneath,
+    count: u32,
+}
+
+impl Layers {
+    pub fn new(route: Route, own_identity: (u32, u32), scratch: Beneath, staging: Beneath) -> Self {
+        Self { route, own_identity, scratch, staging, count: 0 }
+    }
+
+    /// Returns the overlay, not yet attached.
+    pub fn mount(
+        &mut self,
+        source: &Beneath,
+        access: Access,
+        masks: &[Mask],
+        is_workspace: bool,
+    ) -> io::Result<OwnedFd> {
+        self.count += 1;
+        // An overlay works with its mounter's rights, and a writable one needs root's to keep files' owners.
+        with_identity(self.own_identity, || match access {
+            Access::Throwaway => self.writable(source, masks, is_workspace),
+            Access::ReadOnly | Access::Public => {
+                // Even when empty, since an overlay needs two layers.
+                let top = self.mask_layer(&self.staging, source, masks)?;
+                let layers = format!("{}:{}", path_of(&top), path_of(source));
+                let mount = || new_mount("overlay", &[("lowerdir", &layers)], HARMLESS | READ_ONLY);
+                if access == Access::Public && self.route == Route::Root {
+                    with_identity(NOBODY, mount)
+                } else {
+                    mount()
+                }
+            }
+        })
+    }
+
+    fn writable(&self, source: &Beneath, masks: &[Mask], is_workspace: bool) -> io::Result<OwnedFd> {
+        // With every layer on one file system, files and their folders show the same device, as outside.
+        let top = (!masks.is_empty()).then(|| self.mask_layer(&self.scratch, source, masks)).transpose()?;
+        let lower = top.iter().chain([source]).map(path_of).collect::<Vec<_>>().join(":");
+        let name = if is_workspace { Scratch::workspace_changes().into() } else { self.name("upper") };
+        let upper = self.scratch.make_folder(&name, 0o700)?;
+        imitate(&self.scratch, &name, &fs::fstat(source)?)?;
+        let work = self.scratch.make_folder(&self.name("work"), 0o700)?;
+        // Renaming a folder that existed before takes `redirect_dir`, which only real root gets.
+        let variant = if self.route == Route::Rootless { ("userxattr", "") } else { ("redirect_dir", "on") };
+        let (upper, work) = (path_of(&upper), path_of(&work));
+        // Without `volatile`, the end of each run would wait for the whole disk to be synced.
+        let options = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("volatile", ""), variant];
+        new_mount("overlay", &options, HARMLESS).or_else(|error| match error.kind() {
+            // We are root only in some container's user namespace.
+            io::ErrorKind::PermissionDenied => {
+                new_mount("overlay", &[&options[..4], &[("userxattr", "")]].concat(), HARMLESS)
+            }
+            _ => Err(error),
+        })
+    }
+
+    fn name(&self, role: &str) -> PathBuf {
+        format!("{}-{role}", self.count).into()
+    }
+
+    fn mask_layer(&self, base: &Beneath, source: &Beneath, masks: &[Mask]) -> io::Result<Beneath> {
+        let layer = base.make_folder(&self.name("masks"), 0o755)?;
+        let mut folders = std::collections::BTreeSet::new();
+        for Mask { path, text } in masks {
+            let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+            folders.extend(parent.ancestors());
+            match text {
+                None => {
+                    fs::mknodat(layer.make_folder(parent, 0o755)?, name, FileType::CharacterDevice, Mode::empty(), 0)?
+                }
+                Some(text) => {
+                    File::from(make_file(&layer, path, OFlags::WRONLY)?).write_all(text.as_bytes())?;
+                    match source.stat(path) {
+                        Ok(real) if FileType::from_raw_mode(real.st_mode).is_file() => imitate(&layer, path, &real)?,
+                        _ => {}
+                    }
+                }
+            }
+        }
+        // An overlay shows each folder with the owner and mode that it has in the topmost layer.
+        for folder in folders.into_iter().rev() {
+            imitate(&layer, &Path::new(".").join(folder), &source.stat(folder)?)?;
+        }
+        Ok(layer)
+    }
+}
+
+fn imitate(base: &Beneath, path: &Path, real: &Stat) -> io::Result<()> {
+    let (owner, group) = (Uid::from_raw(real.st_uid), Gid::from_raw(real.st_gid));
+    match fs::chownat(base, path, Some(owner), Some(group), AtFlags::SYMLINK_NOFOLLOW) {
+        // An unprivileged user namespace knows one user only.
+        Ok(()) | Err(Errno::INVAL) => Ok(fs::chmodat(base, path, Mode::from_raw_mode(real.st_mode), AtFlags::empty())?),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn with_identity<T>((uid, gid): (u32, u32), action: impl FnOnce() -> T) -> T {
+    let (uid, gid) = set_file_identity(uid, gid);
+    let result = action();
+    set_file_identity(uid, gid);
+    result
+}
+
+fn path_of(folder: &Beneath) -> String {
+    format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd())
+}

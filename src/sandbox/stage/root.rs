@@ -1,0 +1,201 @@
+//! Builds the new root from the plan's allow-list, and pivots into it.
+//!
+//! All paths are opened with the caller's rights and without following links; mounts are made from descriptors.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount;
+use rustix::thread::Gid;
+
+use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, make_file, new_mount, open_source, tmpfs};
+use super::{kernel_folders, overlay};
+use crate::sandbox::channel::Route;
+use crate::sandbox::failure::{Cause, Failure, Step};
+use crate::sandbox::plan::{Access, Content, Mask, Mount, Plan, Writable};
+use crate::sys::mounts::restrict;
+use crate::sys::{Beneath, privilege};
+
+/// What the supervisor gets to look into the sandbox with.
+pub struct View {
+    pub workspace: Beneath,
+    pub scratch: Beneath,
+    pub proc: Beneath,
+    pub skipped: Vec<Failure>,
+}
+
+pub fn build(route: Route, plan: &Plan) -> Result<View, Failure> {
+    let private = mount::MountPropagationFlags::PRIVATE | mount::MountPropagationFlags::REC;
+    mount::mount_change("/", private).step("make mounts private")?;
+    let mut builder = Builder::new(route, plan).step("mount the sandbox's root")?;
+    let mut skipped = Vec::new();
+    for entry in &plan.mounts {
+        match builder.add(entry).step(format_args!("show {} in the sandbox", entry.path.display())) {
+            Err(failure) if entry.optional => skipped.push(failure),
+            // Containers mask parts of these two, and the kernel then keeps a user namespace from mounting them.
+            Err(failure) if route == Route::Rootless && matches!(entry.content, Content::Proc | Content::Sys) => {
+                return Err(Failure { cause: Cause::Privilege, ..failure });
+            }
+            result => result?,
+        }
+    }
+    if let Some(writable) = &plan.writable_only {
+        builder.seal_workspace(writable).step("make the workspace read-only")?;
+    }
+    let Builder { root, layers, to_seal, .. } = builder;
+    to_seal.iter().try_for_each(|mount| restrict(mount, READ_ONLY, false)).step("make the root read-only")?;
+    let workspace = root.folder(relative(&plan.workspace)).step("open the workspace in the sandbox")?;
+    let proc = root.folder(Path::new("proc")).step("open /proc in the sandbox")?;
+    pivot(&root).step("switch to the sandbox's root")?;
+    Ok(View { workspace, scratch: layers.scratch, proc, skipped })
+}
+
+fn pivot(root: &Beneath) -> rustix::io::Result<()> {
+    rustix::process::fchdir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", mount::UnmountFlags::DETACH)?;
+    rustix::process::chdir("/")
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    root: Beneath,
+    layers: overlay::Layers,
+    /// Folders that turn read-only once the mount points in them exist.
+    to_seal: Vec<OwnedFd>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(route: Route, plan: &'a Plan) -> io::Result<Self> {
+        rustix::process::umask(Mode::empty());
+        if route == Route::Sudo {
+            rustix::thread::set_thread_groups(
+                &plan.caller.groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>(),
+            )?;
+        }
+        let own_identity = privilege::set_file_identity(plan.caller.uid, plan.caller.gid);
+        let mut scratch = Beneath::from(open_source(&plan.scratch.path)?);
+        if let Some(size) = plan.scratch.in_memory {
+            scratch = attach(new_mount("tmpfs", &[("size", &size.to_string())], HARMLESS)?, &scratch)?.into();
+        }
+        let staging = Beneath::from(attach(tmpfs()?, &scratch.make_folder(Path::new("staging"), 0o700)?)?);
+        let root = attach(tmpfs()?, &staging.make_folder(Path::new("root"), 0o755)?)?;
+        let to_seal = vec![root.try_clone()?];
+        Ok(Self {
+            plan,
+            root: root.into(),
+            layers: overlay::Layers::new(route, own_identity, scratch, staging),
+            to_seal,
+        })
+    }
+
+    fn add(&mut self, Mount { path, content, .. }: &Mount) -> io::Result<()> {
+        let place = relative(path);
+        match content {
+            Content::Folder { access, masks } => self.add_folder(path, *access, masks),
+            Content::File => self.bind_file(path, FileType::RegularFile),
+            Content::Socket => self.bind_file(path, FileType::Socket),
+            Content::Link(target) => {
+                let parent = self.root.make_folder(place.parent().unwrap_or(place), 0o755)?;
+                Ok(fs::symlinkat(target, parent, path.file_name().ok_or(Errno::INVAL)?)?)
+            }
+            Content::Text(text) => File::from(make_file(&self.root, place, OFlags::WRONLY)?).write_all(text.as_bytes()),
+            Content::Fresh { name, mode } => {
+                let folder = self.layers.scratch.make_folder(Path::new(name), *mode)?;
+                self.attach_folder(copy_mount(&folder, HARMLESS)?, path).map(drop)
+            }
+            Content::Empty => self.add_empty(path),
+            Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, &self.plan.network_settings),
+            Content::Sys => kernel_folders::sys(&self.root.make_folder(place, 0o755)?),
+            Content::Dev => kernel_folders::dev(&self.root.make_folder(place, 0o755)?, self.plan.caps.memory.value),
+        }
+    }
+
+    fn add_folder(&mut self, path: &Path, access: Access, masks: &[Mask]) -> io::Result<()> {
+        let source = Beneath::from(open_source(path)?);
+        match self.layers.mount(&source, access, masks, path == self.plan.workspace) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.layers.route == Route::Rootless => {
+                if access == Access::Throwaway {
+                    let text = "without privilege, a writable overlay needs a folder that holds no other mount";
+                    return Err(io::Error::new(io::ErrorKind::PermissionDenied, text));
+                }
+                self.add_piecemeal(path, &source, access, masks)
+            }
+            mounted => self.attach_folder(mounted?, path).map(drop),
+        }
+    }
+
+    /// A user namespace may not overlay a folder that holds other mounts, as a container's `/etc` does.
+    /// Such a folder is rebuilt from its entries.
+    fn add_piecemeal(&mut self, path: &Path, source: &Beneath, access: Access, masks: &[Mask]) -> io::Result<()> {
+        let inner_mounts = crate::sys::mounts::table()?;
+        if !inner_mounts.iter().any(|mount| mount.point != path && mount.point.starts_with(path)) {
+            return Err(Errno::INVAL.into());
+        }
+        self.add_empty(path)?;
+        for (name, kind) in
+            source.entries(Path::new(""))?.filter(|(name, _)| masks.iter().all(|mask| mask.path != *name))
+        {
+            let inner =
+                |mask: &Mask| Some(Mask { path: mask.path.strip_prefix(&name).ok()?.into(), text: mask.text.clone() });
+            let path = path.join(&name);
+            let content = match kind {
+                FileType::Directory => Content::Folder { access, masks: masks.iter().filter_map(inner).collect() },
+                FileType::RegularFile => Content::File,
+                FileType::Symlink => Content::Link(path.read_link()?),
+                _ => continue,
+            };
+            self.add(&Mount { path, content, optional: false })?;
+        }
+        for mask in masks.iter().filter(|mask| mask.path.components().count() == 1) {
+            if let Some(text) = &mask.text {
+                self.add(&Mount {
+                    path: path.join(&mask.path),
+                    content: Content::Text(text.clone()),
+                    optional: false,
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_empty(&mut self, path: &Path) -> io::Result<()> {
+        let mount = self.attach_folder(tmpfs()?, path)?;
+        self.to_seal.push(mount);
+        Ok(())
+    }
+
+    fn bind_file(&self, path: &Path, expected: FileType) -> io::Result<()> {
+        let source = open_source(path)?;
+        if FileType::from_raw_mode(fs::fstat(&source)?.st_mode) != expected {
+            return Err(io::Error::other("it is another kind of file than was planned"));
+        }
+        attach(copy_mount(&source, HARMLESS | READ_ONLY)?, &make_file(&self.root, relative(path), OFlags::RDONLY)?)
+            .map(drop)
+    }
+
+    fn attach_folder(&self, mount: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+        attach(mount, &self.root.make_folder(relative(path), 0o755)?)
+    }
+
+    /// The writable paths become mounts of their own, which the workspace's read-only flag does not reach.
+    fn seal_workspace(&self, writable: &[Writable]) -> io::Result<()> {
+        let workspace = self.root.folder(relative(&self.plan.workspace))?;
+        for Writable { path, is_folder } in writable {
+            let place: OwnedFd = match is_folder {
+                true => workspace.make_folder(path, 0o755)?.as_fd().try_clone_to_owned()?,
+                false => make_file(&workspace, path, OFlags::RDONLY)?,
+            };
+            attach(copy_mount(&place, HARMLESS)?, &place)?;
+        }
+        restrict(&workspace, READ_ONLY, false)
+    }
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}

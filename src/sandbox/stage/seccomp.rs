@@ -1,0 +1,168 @@
+//! The system call filter. It refuses what leads out of the sandbox or widens the kernel's surface, with answers
+//! that make well-behaved programs fall back.
+
+use libc::{c_long, sock_filter};
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_00b7;
+/// x32 calls come under the x86-64 architecture, with this bit in their number.
+const X32: u32 = 0x4000_0000;
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+
+#[rustfmt::skip]
+const REFUSED: &[c_long] = {
+    use libc::*;
+    &[
+        SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,
+        SYS_move_mount, SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_mount_setattr, SYS_setns, SYS_open_by_handle_at,
+        SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_fanotify_init, SYS_syslog,
+        SYS_keyctl, SYS_add_key, SYS_request_key,
+        SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load, SYS_reboot,
+        SYS_swapon, SYS_swapoff, SYS_acct, SYS_quotactl, SYS_quotactl_fd,
+        #[cfg(target_arch = "x86_64")] SYS_kexec_file_load,
+        #[cfg(target_arch = "x86_64")] SYS_iopl,
+        #[cfg(target_arch = "x86_64")] SYS_ioperm,
+    ]
+};
+
+/// A filter cannot read `clone3`'s flags, and io_uring makes calls that no filter sees.
+const ABSENT: [c_long; 4] =
+    [libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
+
+const NEW_NAMESPACES: libc::c_int = {
+    use libc::*;
+    CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET
+};
+
+/// With `pins_cpus`, the CPU affinity is all that holds the cap on CPUs, so it may not change.
+pub fn filter(pins_cpus: bool) -> Vec<sock_filter> {
+    let (refuse, absent) = (fail(libc::EPERM), fail(libc::ENOSYS));
+    let mut program = vec![load(4), jump(libc::BPF_JEQ, ARCHITECTURE, 1, 0), absent, load(0)];
+    program.extend([jump(libc::BPF_JGE, X32, 0, 1), absent]);
+    for &call in REFUSED.iter().chain(pins_cpus.then_some(&libc::SYS_sched_setaffinity)) {
+        program.extend(when(call as u32, &[refuse]));
+    }
+    for call in ABSENT {
+        program.extend(when(call as u32, &[absent]));
+    }
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        program.extend(when(
+            call as u32,
+            &[argument(0), jump(libc::BPF_JSET, NEW_NAMESPACES as u32, 0, 1), refuse, ALLOW],
+        ));
+    }
+    let injections = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| when(request as u32, &[refuse])).concat();
+    program.extend(when(libc::SYS_ioctl as u32, &[&[argument(1)], &injections[..], &[ALLOW]].concat()));
+    for call in [libc::SYS_socket, libc::SYS_socketpair] {
+        program.extend(when(call as u32, &socket_rules()));
+    }
+    program.push(ALLOW);
+    program
+}
+
+fn socket_rules() -> Vec<sock_filter> {
+    const TYPE_BITS: u32 = 0xf;
+    let refuse = fail(libc::EPERM);
+    let only = |allowed: &[libc::c_int]| -> Vec<_> {
+        allowed.iter().flat_map(|&value| when(value as u32, &[ALLOW])).chain([refuse]).collect()
+    };
+    let kind = [argument(1), statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, TYPE_BITS)];
+    let internet = [&kind[..], &only(&[libc::SOCK_STREAM, libc::SOCK_DGRAM])].concat();
+    let protocols = only(&[libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT]);
+    // Programs that use the audit log go on without it only if the kernel seems to lack it.
+    let no_audit = when(libc::NETLINK_AUDIT as u32, &[fail(libc::EPROTONOSUPPORT)]);
+    [
+        vec![argument(0)],
+        when(libc::AF_UNIX as u32, &[ALLOW]),
+        when(libc::AF_INET as u32, &internet),
+        when(libc::AF_INET6 as u32, &internet),
+        when(libc::AF_NETLINK as u32, &[vec![argument(2)], no_audit, protocols].concat()),
+        when(libc::AF_PACKET as u32, &[refuse]),
+        when(libc::AF_VSOCK as u32, &[refuse]),
+        vec![fail(libc::EAFNOSUPPORT)],
+    ]
+    .concat()
+}
+
+const ALLOW: sock_filter = statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW);
+
+const fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+const fn fail(errno: libc::c_int) -> sock_filter {
+    statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+const fn load(offset: u32) -> sock_filter {
+    statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset)
+}
+
+/// The low half, which is all that the kernel looks at in each argument that we test.
+const fn argument(index: u32) -> sock_filter {
+    load(16 + 8 * index)
+}
+
+const fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: (libc::BPF_JMP | test | libc::BPF_K) as u16, jt, jf, k }
+}
+
+/// Runs `then`, every path of which must return, if the loaded word equals `value`.
+fn when(value: u32, then: &[sock_filter]) -> Vec<sock_filter> {
+    [&[jump(libc::BPF_JEQ, value, 0, then.len() as u8)], then].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs the filter as the kernel would, and gives the errno, or 0 for a call that is allowed.
+    fn answer(architecture: u32, call: c_long, arguments: [libc::c_int; 3]) -> libc::c_int {
+        let [a, b, c] = arguments.map(|argument| argument as u32);
+        let (data, program) = ([call as u32, architecture, 0, 0, a, 0, b, 0, c, 0], filter(false));
+        let (mut word, mut at) = (0, 0);
+        loop {
+            let sock_filter { code, jt, jf, k } = program[at];
+            let branch = |taken: bool| usize::from(if taken { jt } else { jf });
+            match (u32::from(code) & 0x07, u32::from(code) & 0xf0) {
+                (libc::BPF_RET, _) => return (k & 0xffff) as libc::c_int,
+                (libc::BPF_LD, _) => word = data[k as usize / 4],
+                (libc::BPF_ALU, _) => word &= k,
+                (_, libc::BPF_JEQ) => at += branch(word == k),
+                (_, libc::BPF_JGE) => at += branch(word >= k),
+                _ => at += branch(word & k != 0),
+            }
+            at += 1;
+        }
+    }
+
+    #[test]
+    fn foreign_calling_conventions_are_absent() {
+        assert_eq!(answer(ARCHITECTURE, libc::SYS_getpid, [0; 3]), 0);
+        assert_eq!(answer(0x4000_0003, libc::SYS_getpid, [0; 3]), libc::ENOSYS);
+        assert_eq!(answer(ARCHITECTURE, libc::SYS_getpid | c_long::from(X32), [0; 3]), libc::ENOSYS);
+    }
+
+    #[test]
+    fn arguments_decide_for_sockets_clones_and_terminals() {
+        use libc::*;
+        let cases = [
+            (SYS_socket, [AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0], 0),
+            (SYS_socket, [AF_INET, SOCK_RAW | SOCK_NONBLOCK, 1], EPERM),
+            (SYS_socket, [AF_NETLINK, SOCK_RAW, NETLINK_ROUTE], 0),
+            (SYS_socket, [AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER], EPERM),
+            (SYS_socket, [AF_VSOCK, SOCK_STREAM, 0], EPERM),
+            (SYS_socketpair, [AF_UNIX, SOCK_SEQPACKET, 0], 0),
+            (SYS_socketpair, [AF_TIPC, SOCK_STREAM, 0], EAFNOSUPPORT),
+            (SYS_clone, [CLONE_VM | CLONE_THREAD, 0, 0], 0),
+            (SYS_unshare, [CLONE_NEWUSER, 0, 0], EPERM),
+            (SYS_ioctl, [0, TIOCSTI as c_int, 0], EPERM),
+            (SYS_ioctl, [0, FIONREAD as c_int, 0], 0),
+        ];
+        for (call, arguments, errno) in cases {
+            assert_eq!(answer(ARCHITECTURE, call, arguments), errno, "call {call} with {arguments:?}");
+        }
+    }
+}

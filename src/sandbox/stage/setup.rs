@@ -1,0 +1,114 @@
+//! The setup stage. It outlives the sandbox, outside its caps, and cleans up when the supervisor's socket closes:
+//! that works after SIGKILL too, which sudo cannot pass on.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::ExitCode;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::{init, namespaces, network};
+use crate::sandbox::cgroup::{Cgroups, Membership};
+use crate::sandbox::channel::{Channel, FromSetup, Route, ToSetup};
+use crate::sandbox::claim::Claim;
+use crate::sandbox::failure::{Failure, Step};
+use crate::sandbox::plan::Plan;
+use crate::sandbox::scratch;
+use crate::sys::mounts;
+use crate::sys::process::{Fork, exit, fork, signal_descriptor};
+
+pub fn main() -> ExitCode {
+    match serve() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("the setup stage failed: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The socket is our standard input, since sudo closes all other descriptors. A copy lives for one message only,
+/// so that init inherits none.
+fn supervisor() -> io::Result<Channel> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+fn serve() -> io::Result<()> {
+    let (request, descriptors) = supervisor()?.receive()?;
+    let mounts = mounts::table()?;
+    let membership = Membership::current(&mounts);
+    match request {
+        ToSetup::Run { route, plan } => {
+            // A signal to all of our processes must end the run in order, through the supervisor.
+            let _ignored = signal_descriptor(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
+            let mut run = Run { cgroups: Cgroups::default(), init: None, kept_open: None };
+            match run.start(route, &plan, &membership, descriptors) {
+                Ok(()) => sweep(&membership, &plan.scratch.path, plan.caller.uid),
+                Err(failure) => _ = supervisor().and_then(|channel| channel.send(&FromSetup::Err(failure), &[])),
+            }
+            while poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None).is_err() {}
+            run.end();
+            scratch::remove(&plan.scratch.path)
+        }
+        ToSetup::Sweep { scratch, uid } => {
+            sweep(&membership, &scratch, uid);
+            Ok(())
+        }
+    }
+}
+
+fn sweep(membership: &Membership<'_>, scratch: &Path, uid: u32) {
+    membership.sweep();
+    for claim in scratch.parent().into_iter().flat_map(|parent| Claim::abandoned(parent, uid)) {
+        _ = scratch::remove(&claim.path);
+    }
+}
+
+struct Run {
+    cgroups: Cgroups,
+    init: Option<Pid>,
+    /// Closing the firewall's socket waits for the kernel to settle, which by the end of the run it has.
+    kept_open: Option<OwnedFd>,
+}
+
+impl Run {
+    /// Init builds the file view while we build the network. It starts nothing until the supervisor has both.
+    fn start(
+        &mut self,
+        route: Route,
+        plan: &Plan,
+        membership: &Membership<'_>,
+        descriptors: Vec<OwnedFd>,
+    ) -> Result<(), Failure> {
+        let [stdin, stdout, stderr, channel] =
+            descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive the command's streams")?;
+        let user_namespace = namespaces::enter(route, &plan.caller)?;
+        self.cgroups.apply(membership, &plan.caps)?;
+        match fork().step("start the sandbox's first process")? {
+            Fork::Parent(pid) => self.init = Some(pid),
+            Fork::Child => {
+                let context = init::Context { route, plan, user_namespace, streams: [stdin, stdout, stderr] };
+                init::main(context, std::mem::take(&mut self.cgroups), &channel.into());
+                exit(0)
+            }
+        }
+        drop((stdin, stdout, stderr, channel));
+        let (wiring, firewall) = network::build()?;
+        self.kept_open = Some(firewall);
+        let descriptors = wiring.into_descriptors();
+        let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        let prepared = FromSetup::Ok(self.cgroups.meters.clone());
+        supervisor().and_then(|channel| channel.send(&prepared, &borrowed)).step("answer the supervisor")
+    }
+
+    /// When pid 1 has died, the kernel has killed every other process in its namespace.
+    fn end(self) {
+        if let Some(init) = self.init {
+            _ = process::kill_process(init, Signal::KILL);
+            _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
+        }
+        self.cgroups.remove();
+    }
+}

@@ -1,0 +1,71 @@
+//! Takes the credentials out of settings files that the tests need.
+
+use crate::secrets::looks_secret;
+
+/// Sections and keys of git's configuration that hold credentials, or say where to get them.
+const GIT_SECTIONS: [&str; 7] = ["credential", "http", "include", "includeif", "sendemail", "imap", "github"];
+const GIT_KEYS: [&str; 4] = ["askpass", "sshcommand", "gitproxy", "proxy"];
+
+pub fn git_config(text: &str) -> String {
+    let (mut clean, mut dropping) = (String::new(), false);
+    for line in text.replace("\\\r\n", "").replace("\\\n", "").split_inclusive('\n') {
+        let mut setting = line.trim_start_matches(['\u{feff}', ' ', '\t']);
+        if let Some(header) = setting.strip_prefix('[') {
+            let section = header.split([' ', '.', ']', '\t']).next().unwrap_or_default().to_ascii_lowercase();
+            dropping = GIT_SECTIONS.contains(&section.as_str());
+            setting = header.split_once(']').map_or("", |(_, rest)| rest);
+        }
+        let key = setting.split('=').next().unwrap_or_default().trim().to_ascii_lowercase();
+        let is_comment = line.trim_start().starts_with(['#', ';']);
+        if !dropping && !is_comment && !GIT_KEYS.contains(&key.as_str()) && !looks_secret(&key) {
+            clean += &without_url_credentials(line);
+        }
+    }
+    clean
+}
+
+/// For files of `name = value` lines, TOML among them.
+pub fn settings(text: &str) -> String {
+    let is_secret = |line: &str| {
+        let mut names =
+            line.rsplit('=').skip(1).filter_map(|before| before.trim_end().rsplit([' ', '{', ',', '.']).next());
+        line.trim_start().starts_with('#') || names.any(|name| looks_secret(name.trim_matches('"')))
+    };
+    text.split_inclusive('\n').filter(|line| !is_secret(line)).map(without_url_credentials).collect()
+}
+
+/// The user name goes too, since a token often stands there alone. Only ssh needs its user.
+fn without_url_credentials(line: &str) -> String {
+    let mut parts = line.split("://");
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(['/', ' ', '"', '\'', '\n']).next().unwrap_or_default();
+        let user = authority.rsplit_once('@').map(|(user, _)| user);
+        let user = user.filter(|user| !clean.ends_with("ssh") || user.contains(':'));
+        clean += "://";
+        clean += &part[user.map_or(0, |user| user.len() + 1)..];
+    }
+    clean
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_keeps_its_settings_and_loses_every_kind_of_token() {
+        let config = "[core]\n\tbare = false\n\tsshCommand = ssh -i HIDDEN\n[HTTP \"https://git.example/\"]\n\
+            \textraheader = AUTHORIZATION: \\\n basic HIDDEN\n[remote \"origin\"]\n\turl = https://x:HIDDEN@git.example/a@b\n\
+            \tpushurl = ssh://git@git.example/a\n[url \"https://HIDDEN@git.example/\"]\n\tinsteadOf = gh:\n\
+            [includeIf \"gitdir:/a\"]\n\tpath = HIDDEN\n[hub]\n\ttoken = HIDDEN\n# old: HIDDEN\n";
+        let clean = "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = https://git.example/a@b\n\
+            \tpushurl = ssh://git@git.example/a\n[url \"https://git.example/\"]\n\tinsteadOf = gh:\n[hub]\n";
+        assert_eq!(git_config(config), clean);
+    }
+
+    #[test]
+    fn settings_lose_secret_keys_and_url_credentials() {
+        let text = "[registries.a]\ntoken = \"HIDDEN\"\nindex = \"sparse+https://u:HIDDEN@a.example/\"\nb = { token = \"HIDDEN\" }\n";
+        assert_eq!(settings(text), "[registries.a]\nindex = \"sparse+https://a.example/\"\n");
+    }
+}

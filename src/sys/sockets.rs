@@ -1,0 +1,105 @@
+//! Socket calls that no safe wrapper offers, and questions about other processes' sockets.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::{check, netlink};
+
+/// Lets the event loop say when a socket is readable.
+pub fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+}
+
+pub fn enable(socket: impl AsFd, level: libc::c_int, option: libc::c_int) -> io::Result<()> {
+    let on: libc::c_int = 1;
+    let (socket, size) = (socket.as_fd().as_raw_fd(), size_of_val(&on) as libc::socklen_t);
+    // SAFETY: the kernel reads `size` bytes, which is exactly `on`.
+    check(unsafe { libc::setsockopt(socket, level, option, (&raw const on).cast(), size) }).map(drop)
+}
+
+/// How many packets the kernel has dropped because this socket's buffer was full.
+pub fn dropped(socket: impl AsFd) -> u32 {
+    let mut counters = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let (socket, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&counters) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes, which is the size of `counters`.
+    unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, counters.as_mut_ptr().cast(), &mut size) };
+    counters[libc::SK_MEMINFO_DROPS as usize]
+}
+
+pub struct Diverted {
+    pub length: usize,
+    pub from: SocketAddr,
+    /// Where the sender meant it to go.
+    pub to: SocketAddr,
+}
+
+/// Receives a datagram that `tproxy` diverted to a socket which asks for original destinations and nothing else.
+pub fn receive_diverted(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<Diverted> {
+    let (mut from, mut control) = ([0u8; 28], [0u8; 64]);
+    let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: all zeroes is a valid `msghdr`. Each pointer in it comes with the size of the array behind it.
+    let length = check(unsafe {
+        let mut header: libc::msghdr = std::mem::zeroed();
+        (header.msg_name, header.msg_namelen) = (from.as_mut_ptr().cast(), from.len() as _);
+        (header.msg_control, header.msg_controllen) = (control.as_mut_ptr().cast(), control.len() as _);
+        (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
+        libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, libc::MSG_DONTWAIT) as i64
+    })? as usize;
+    let addresses = socket_address(&from).zip(socket_address(&control[size_of::<libc::cmsghdr>()..]));
+    let (from, to) = addresses.ok_or_else(|| io::Error::other("a datagram came without its addresses"))?;
+    Ok(Diverted { length, from, to })
+}
+
+/// Decodes a `sockaddr_in` or a `sockaddr_in6`.
+fn socket_address(raw: &[u8]) -> Option<SocketAddr> {
+    let &[a, b, high, low] = raw.first_chunk()?;
+    let family = u16::from_ne_bytes([a, b]).into();
+    let address = ip_address(family, raw.get(if family == libc::AF_INET { 4.. } else { 8.. })?)?;
+    Some(SocketAddr::new(address, u16::from_be_bytes([high, low])))
+}
+
+fn ip_address(family: libc::c_int, raw: &[u8]) -> Option<IpAddr> {
+    match family {
+        libc::AF_INET => Some(Ipv4Addr::from(*raw.first_chunk::<4>()?).into()),
+        libc::AF_INET6 => Some(Ipv6Addr::from(*raw.first_chunk::<16>()?).to_canonical()),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+/// The local addresses of the servers in this network namespace. Sends no packet.
+pub fn servers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
+    const SOCK_DIAG_BY_FAMILY: u16 = 20;
+    const LISTENING: u32 = 1 << 10;
+    const UNCONNECTED: u32 = 1 << 7;
+    let (protocol, states) = match transport {
+        Transport::Tcp => (libc::IPPROTO_TCP, LISTENING),
+        Transport::Udp => (libc::IPPROTO_UDP, UNCONNECTED),
+    };
+    let socket = netlink::socket(Some(rustix::net::netlink::SOCK_DIAG))?;
+    let mut found = Vec::new();
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        let request = [&[family as u8, protocol as u8, 0, 0][..], &states.to_ne_bytes(), &[0; 48]].concat();
+        netlink::Requests::default().add(SOCK_DIAG_BY_FAMILY, netlink::DUMP, &request, |_| {}).exchange(
+            &socket,
+            |answer| {
+                if let [_, _, _, _, high, low, _, _, address @ ..] = answer {
+                    let port = u16::from_be_bytes([*high, *low]);
+                    found.extend(ip_address(family, address).map(|address| SocketAddr::new(address, port)));
+                }
+            },
+        )?;
+    }
+    Ok(found)
+}

@@ -1,0 +1,45 @@
+//! Where the sandbox's network meets the gateway: what one side builds and the other serves.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
+
+/// The sandbox's own addresses: the first of the ranges that are reserved for benchmarks and never routed.
+/// The rest of each range provides the placeholders for names.
+pub const OWN_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const OWN_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
+
+/// Sends a held SYN on to the gateway's listener.
+pub const MARK_RELAY: u32 = 1;
+/// Keeps the gateway's own packets from coming back to it.
+pub const MARK_INJECTED: u32 = 2;
+
+/// Traffic to private and to public addresses has a socket each, so that a flood of allowed traffic cannot make
+/// the kernel drop the evidence of a violation.
+pub struct Wiring {
+    /// Held SYNs, indexed by queue number: private, public.
+    pub queues: [OwnedFd; 2],
+    /// Diverted datagrams: private, public, DNS.
+    pub datagrams: [OwnedFd; 3],
+    pub listener: OwnedFd,
+    pub raw_v4: OwnedFd,
+    /// Absent where the kernel has no IPv6.
+    pub raw_v6: Option<OwnedFd>,
+}
+
+impl Wiring {
+    pub fn into_descriptors(self) -> Vec<OwnedFd> {
+        self.queues.into_iter().chain(self.datagrams).chain([self.listener, self.raw_v4]).chain(self.raw_v6).collect()
+    }
+
+    pub fn from_descriptors(descriptors: Vec<OwnedFd>) -> Option<Self> {
+        let mut rest = descriptors.into_iter();
+        let mut next = || rest.next();
+        Some(Self {
+            queues: [next()?, next()?],
+            datagrams: [next()?, next()?, next()?],
+            listener: next()?,
+            raw_v4: next()?,
+            raw_v6: next(),
+        })
+    }
+}
