@@ -44,6 +44,7 @@ def test_roots_secrets_are_hidden_even_from_root(job):
 
 def test_git_works_without_its_tokens(job, contain):
     job.git("config", "remote.origin.url", f"https://x-access-token:{SECRET}@github.com/org/shop")
+    job.write(".git/modules/lib/HEAD", "ref: refs/heads/main\n")
     module = job.write(".git/modules/lib/config", f'[http "https://github.com/"]\n\textraheader = {SECRET}\n')
     settings = job.write(
         HOME / ".gitconfig", f"[user]\nname = Shop\nemail = ci@shop.example\n[http]\nextraHeader = {SECRET}"

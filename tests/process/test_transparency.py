@@ -38,7 +38,9 @@ HABITS = {
     "signals and limits": """
         import resource
         child = os.popen("grep -E 'SigBlk|SigIgn' /proc/self/status").read()
-        answer([child, oct(os.umask(0)), resource.getrlimit(resource.RLIMIT_NOFILE), socket.gethostname()])""",
+        # Only the standard signals: the C library keeps the next two for itself.
+        masks = [int(mask, 16) & 0x7FFFFFFF for mask in child.split()[1::2]]
+        answer([masks, oct(os.umask(0)), resource.getrlimit(resource.RLIMIT_NOFILE), socket.gethostname()])""",
     "address space": """
         import mmap
         answer(len(mmap.mmap(-1, 64 << 30, mmap.MAP_PRIVATE, 0)))""",
@@ -50,10 +52,10 @@ HABITS = {
 
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_habit_gives_the_same_result(job, contain, habit):
-    # The pipes that this process makes are root's, so the uncontained probe gets one of its own.
     probe = job.probe(HABITS[habit])
     run = contain(probe)
     assert run.outcome == (0, "passed"), run
+    # The pipes that this process makes are root's, so the uncontained probe gets one of its own.
     assert run.answer == job.bare(["sh", "-c", '"$@" | cat', "sh", *probe], root=contain.route == "root").answer
 
 
