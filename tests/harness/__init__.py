@@ -2,7 +2,7 @@
 
 from harness.far_side import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, PUBLIC_DNS, endpoint
 from harness.inside import SECRET
-from harness.job import BASE_SHA, BINARY, HEAD_SHA, HOME, MERGE_SHA, PROJECT, TOOLS, UID
+from harness.job import BASE_SHA, BINARY, HEAD_SHA, HOME, MERGE_SHA, NODE_MODULES, PROJECT, RUST, TOOLS, UID
 from harness.observe import obeyed, processes, wait_until
 
 __all__ = [
@@ -12,11 +12,13 @@ __all__ = [
     "HOME",
     "LINK_LOCAL",
     "MERGE_SHA",
+    "NODE_MODULES",
     "PRIVATE",
     "PROJECT",
     "PUBLIC",
     "PUBLIC6",
     "PUBLIC_DNS",
+    "RUST",
     "SECRET",
     "TOOLS",
     "UID",

@@ -15,6 +15,9 @@ from harness.run import Run
 PROJECT, BINARY = Path("/run/lab/project"), Path("/run/lab/bin/contain-tests")
 HOME, UID, DOCKER_GID = Path("/home/runner"), 5150, 5151
 TOOLS = Path("/opt/contain-tests-tools")
+# pytest, uv, go, cargo-nextest, java, mvn and chromium are on the job's PATH. jest and vitest are in .bin here.
+NODE_MODULES = TOOLS / "node/node_modules"
+RUST = TOOLS / "rust"
 SUDO_RULE = Path("/etc/sudoers.d/runner")
 HEAD_SHA, BASE_SHA, MERGE_SHA = "a" * 40, "b" * 40, "c" * 40
 
