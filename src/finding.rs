@@ -20,6 +20,7 @@ pub enum Rule {
     DnsDenied,
     LimitHit,
     TestFailed,
+    SecretRead,
     WorkspaceModified,
     ReportUnreadable,
     ProcessLeft,
@@ -34,6 +35,7 @@ impl Rule {
             Self::DnsDenied => ("dns-denied", Error, "A test looked up a name that the policy denies"),
             Self::LimitHit => ("limit-hit", Error, "The run hit a cap"),
             Self::TestFailed => ("test-failed", Error, "A test failed"),
+            Self::SecretRead => ("secret-read", Warning, "A test read a secret that was stripped"),
             Self::WorkspaceModified => ("workspace-modified", Warning, "A test changed a tracked file"),
             Self::ReportUnreadable => ("report-unreadable", Warning, "A test report could not be read"),
             Self::ProcessLeft => ("process-left", Notice, "A process outlived the command and was killed"),
@@ -66,6 +68,8 @@ pub struct Finding {
     pub level: Level,
     pub subject: String,
     pub count: u64,
+    #[serde(default)]
+    pub process: Option<String>,
     pub test: Option<String>,
     /// Relative to the repository root.
     pub file: Option<String>,
@@ -81,6 +85,7 @@ impl Finding {
             level: rule.level(),
             subject: subject.into(),
             count: 1,
+            process: None,
             test: None,
             file: None,
             line: None,
@@ -93,6 +98,10 @@ impl Finding {
         Self { fix: Some(fix.into()), ..self }
     }
 
+    pub fn by(self, Culprit { process, test, file, line, .. }: Culprit) -> Self {
+        Self { process, test, file, line, ..self }
+    }
+
     /// Whether this is an error other than a failed test.
     pub fn is_violation(&self) -> bool {
         self.level == Level::Error && self.rule != Rule::TestFailed
@@ -101,5 +110,39 @@ impl Finding {
     /// Sorts violations first, then failed tests, warnings and notices.
     pub fn rank(&self) -> impl Ord + use<> {
         (std::cmp::Reverse(self.level), !self.is_violation(), self.rule)
+    }
+}
+
+/// Who did something, as far as that is certain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Culprit {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// Whether the test started the process, rather than running in it.
+    #[serde(skip)]
+    pub is_child: bool,
+}
+
+impl Culprit {
+    /// The test's name without its file.
+    pub fn short_test(&self) -> Option<&str> {
+        let test = self.test.as_deref()?;
+        Some(test.split_once("::").filter(|(file, _)| file.contains('.')).map_or(test, |(_, name)| name))
+    }
+
+    /// A sentence with the culprit as its subject.
+    pub fn did(&self, what: &str) -> String {
+        match (self.short_test(), &self.process) {
+            (Some(test), Some(process)) if self.is_child => format!("{test} {what} through {process}"),
+            (Some(test), _) => format!("{test} {what}"),
+            (None, Some(process)) => format!("{process} {what}"),
+            (None, None) => format!("A process {what}"),
+        }
     }
 }

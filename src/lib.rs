@@ -3,6 +3,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("contain-tests is built on Linux namespaces and runs on Linux only");
 
+mod attribution;
 mod audit;
 mod cli;
 mod finding;

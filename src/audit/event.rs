@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::finding::Culprit;
 use crate::sys::sockets::Transport;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -21,6 +22,8 @@ pub enum Event<'a> {
         target: &'a str,
         decision: Decision,
         reason: &'a str,
+        #[serde(flatten)]
+        by: &'a Culprit,
     },
     Dns {
         name: &'a str,

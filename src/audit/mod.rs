@@ -3,8 +3,10 @@
 mod event;
 mod ledger;
 mod log;
+mod witness;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,17 +16,25 @@ use crate::secrets::Redactor;
 pub use event::{Decision, Event};
 use ledger::Ledger;
 use log::Log;
+pub use witness::{Deed, Witness};
+
+const MOST_REACHED_LISTED: usize = 2000;
+
+/// How often each test, where it is known, got through to each target.
+pub type Reached = BTreeMap<(Option<String>, String), u64>;
 
 pub struct Audit {
     redactor: Arc<Redactor>,
     log: Mutex<Log>,
     ledger: Mutex<Ledger>,
+    reached: Mutex<Reached>,
 }
 
 pub struct Record {
     pub findings: Vec<Finding>,
     /// The occurrences that a flood left no room to list.
     pub omitted: Vec<(Rule, Level, u64)>,
+    pub reached: Reached,
     pub events_dropped: u64,
     /// Whether all of the log reached the disk.
     pub written: io::Result<()>,
@@ -36,7 +46,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Audit {
     pub fn new(events: File, redactor: Arc<Redactor>) -> Self {
-        Self { redactor, log: Mutex::new(Log::new(events)), ledger: Mutex::default() }
+        Self { redactor, log: Mutex::new(Log::new(events)), ledger: Mutex::default(), reached: Mutex::default() }
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -52,6 +62,13 @@ impl Audit {
         locked(&self.ledger).add(finding);
     }
 
+    pub fn reached(&self, test: Option<&str>, target: &str) {
+        let (mut reached, key) = (locked(&self.reached), (test.map(String::from), target.to_owned()));
+        if reached.len() < MOST_REACHED_LISTED || reached.contains_key(&key) {
+            *reached.entry(key).or_default() += 1;
+        }
+    }
+
     /// Called now and then, so that even a killed run leaves most of its log.
     pub fn flush(&self) {
         locked(&self.log).flush();
@@ -60,6 +77,6 @@ impl Audit {
     pub fn close(&self) -> Record {
         let (findings, omitted) = std::mem::take(&mut *locked(&self.ledger)).into_parts();
         let (events_dropped, written) = locked(&self.log).close();
-        Record { findings, omitted, events_dropped, written }
+        Record { findings, omitted, reached: std::mem::take(&mut locked(&self.reached)), events_dropped, written }
     }
 }

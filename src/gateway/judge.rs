@@ -1,11 +1,14 @@
 //! Asks the policy about each attempt, and records the answer.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
+use super::background::{is_background_call, is_package_registry};
 use super::{Flow, Gateway};
-use crate::audit::{Decision, Event};
-use crate::finding::{Finding, Rule};
+use crate::audit::{Decision, Deed, Event};
+use crate::finding::{Culprit, Finding, Level, Rule};
 use crate::policy::{Host, Reason, Target};
 use crate::sys::sockets::{self, Transport};
 use crate::sys::wiring::{OWN_V4, OWN_V6};
@@ -13,37 +16,73 @@ use crate::sys::wiring::{OWN_V4, OWN_V6};
 /// An attempt to reach something outside the sandbox.
 pub struct Attempt {
     pub transport: Transport,
+    pub flow: Flow,
     pub target: Target,
     /// The target as it may be shown, since a name can hold a secret.
     pub shown: String,
     /// Whether this is the same call as the attempt before, falling back to the other address family.
     pub is_fallback: bool,
+    /// Absent if nobody has looked yet.
+    pub culprit: Option<Culprit>,
+}
+
+/// Finding the process takes about as long as a connection, so allowed ones get that at a bounded rate.
+pub struct Curiosity(Cell<Instant>);
+
+impl Curiosity {
+    const INTERVAL: Duration = Duration::from_millis(10);
+    const BURST: Duration = Duration::from_millis(500);
+
+    pub fn new() -> Self {
+        Self(Cell::new(Instant::now()))
+    }
+
+    fn allows_a_look(&self) -> bool {
+        let now = Instant::now();
+        let busy_until = self.0.get().max(now);
+        let allowed = busy_until < now + Self::BURST;
+        self.0.set(if allowed { busy_until + Self::INTERVAL } else { busy_until });
+        allowed
+    }
 }
 
 impl Gateway {
     /// Returns the attempt if it may go on. Otherwise the caller refuses it.
-    pub(super) fn judge(&self, transport: Transport, Flow { to, .. }: Flow) -> Option<Attempt> {
-        let attempt = match self.dns.names.borrow_mut().connect(to) {
+    pub(super) fn judge(&self, transport: Transport, flow: Flow) -> Option<Attempt> {
+        let to = flow.to;
+        let (target, shown, is_fallback) = match self.dns.names.borrow_mut().connect(to) {
             Some((name, shown, is_fallback)) => {
-                let target = Target { host: Host::Name(name), port: to.port() };
-                Attempt { transport, target, shown: format!("{shown}:{}", to.port()), is_fallback }
+                (Target { host: Host::Name(name), port: to.port() }, format!("{shown}:{}", to.port()), is_fallback)
             }
-            None => Attempt { transport, target: to.into(), shown: to.to_string(), is_fallback: false },
+            None => (to.into(), to.to_string(), false),
         };
+        let mut attempt = Attempt { transport, flow, target, shown, is_fallback, culprit: None };
         let decision = self.policy.judge(&attempt.target);
         let is_own = [IpAddr::V4(OWN_V4), IpAddr::V6(OWN_V6)].contains(&to.ip());
         let by_preset = matches!(decision.reason, Reason::NoRule | Reason::Preset(_));
         // A test that waits for its own server to start knocks on a closed port, and crosses no boundary.
         if is_own || (!decision.allowed && by_preset && to.ip().is_loopback() && !runner_listens(transport, to)) {
-            self.log(&attempt, Decision::Local, "nothing listens there");
+            self.log(&attempt, Decision::Local, "nothing listens there", &Culprit::default());
             return None;
         }
         if !decision.allowed {
             self.deny(&attempt, &decision.reason);
             return None;
         }
-        self.log(&attempt, Decision::Allowed, &decision.reason.to_string());
+        attempt.culprit = self.curiosity.allows_a_look().then(|| self.culprit(&attempt));
+        let culprit = attempt.culprit.clone().unwrap_or_default();
+        self.log(&attempt, Decision::Allowed, &decision.reason.to_string(), &culprit);
         Some(attempt)
+    }
+
+    pub(super) fn culprit(&self, attempt: &Attempt) -> Culprit {
+        let Attempt { transport, flow: Flow { from, to }, .. } = *attempt;
+        let name = match &attempt.target.host {
+            Host::Name(name) => Some(name.as_str()),
+            Host::Address(_) => None,
+        };
+        let deed = Deed::Connect { address: to.ip(), name, port: to.port(), is_held: transport == Transport::Tcp };
+        attempt.culprit.clone().unwrap_or_else(|| self.witness.behind_socket(transport, from, to, deed))
     }
 
     /// The addresses to dial for an allowed attempt. An allowed name opens no address that is denied or closed.
@@ -64,23 +103,43 @@ impl Gateway {
         Err(io::ErrorKind::ConnectionRefused.into())
     }
 
-    fn log(&self, attempt: &Attempt, decision: Decision, reason: &str) {
-        self.audit.event(&Event::Connect { protocol: attempt.transport, target: &attempt.shown, decision, reason });
+    /// Records that an allowed attempt got through to its target.
+    pub(super) fn reached(&self, attempt: &Attempt) {
+        self.audit.reached(attempt.culprit.as_ref().and_then(|culprit| culprit.test.as_deref()), &attempt.shown);
     }
 
-    fn deny(&self, attempt: &Attempt, reason: &Reason) {
-        self.log(attempt, Decision::Denied, &reason.to_string());
-        let target = &attempt.shown;
+    fn log(&self, attempt: &Attempt, decision: Decision, reason: &str, by: &Culprit) {
+        self.audit.event(&Event::Connect { protocol: attempt.transport, target: &attempt.shown, decision, reason, by });
+    }
+
+    pub(super) fn deny(&self, attempt: &Attempt, reason: &Reason) {
+        let (target, culprit) = (&attempt.shown, self.culprit(attempt));
+        self.log(attempt, Decision::Denied, &reason.to_string(), &culprit);
+        let over = if attempt.transport == Transport::Udp { " over UDP" } else { "" };
+        let finding = Finding::new(Rule::EgressDenied, target, culprit.did(&format!("tried to reach {target}{over}")));
         let fix = match reason {
             Reason::Deny(rule) => format!("Mock this call, or remove {rule} from network.deny."),
-            Reason::Closed(_) => format!("Mock this call: {reason}."),
+            Reason::Closed(what) if what == crate::policy::MIRROR => FETCH_EARLIER.into(),
+            Reason::Closed(_) => format!("Mock this call: it goes to {reason}."),
             _ => format!("Mock this call, or add {target} to network.allow."),
         };
-        let over = if attempt.transport == Transport::Udp { " over UDP" } else { "" };
-        let finding = Finding::new(Rule::EgressDenied, target, format!("A test tried to reach {target}{over}"));
-        self.audit.finding(Finding { count: u64::from(!attempt.is_fallback), ..finding.with_fix(fix) });
+        let finding = Finding { count: u64::from(!attempt.is_fallback), ..finding.with_fix(fix).by(culprit) };
+        self.report_refusal(&attempt.target.host.to_string(), finding);
+    }
+
+    /// Some hosts call for another level or another fix.
+    pub(super) fn report_refusal(&self, host: &str, finding: Finding) {
+        self.audit.finding(if is_background_call(host, finding.process.as_deref()) {
+            Finding { level: Level::Notice, ..finding.with_fix("None is needed: the tool makes this call unasked.") }
+        } else if is_package_registry(host) {
+            finding.with_fix(FETCH_EARLIER)
+        } else {
+            finding
+        });
     }
 }
+
+const FETCH_EARLIER: &str = "Fetch dependencies in an earlier step, and run the tests offline.";
 
 /// If the kernel will not say, assume so: a finding too many is better than one missed.
 fn runner_listens(transport: Transport, at: SocketAddr) -> bool {

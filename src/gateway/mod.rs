@@ -1,5 +1,6 @@
 //! The sandbox's only way out. It holds each connection's first packet, judges it, and dials on the tests' behalf.
 
+mod background;
 mod dns;
 mod judge;
 mod packet;
@@ -20,7 +21,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
-use crate::audit::{Audit, Event};
+use crate::audit::{Audit, Event, Witness};
 use crate::policy::NetworkPolicy;
 use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
@@ -40,6 +41,8 @@ struct Flow {
 pub struct Gateway {
     policy: NetworkPolicy,
     audit: Arc<Audit>,
+    witness: Rc<dyn Witness>,
+    curiosity: judge::Curiosity,
     dns: dns::Server,
     queues: [AsyncFd<OwnedFd>; 2],
     datagrams: [AsyncFd<OwnedFd>; 3],
@@ -54,15 +57,28 @@ pub struct Gateway {
     undelivered: Rc<Undelivered>,
     /// Attempts that were refused because the gateway was full.
     overflow: Cell<u64>,
+    /// Closed names whose addresses could not be looked up in time, and so are not closed.
+    pub still_open: Vec<String>,
 }
 
 impl Gateway {
-    pub fn new(wiring: Wiring, policy: NetworkPolicy, dns: DnsSettings, audit: Arc<Audit>) -> io::Result<Rc<Self>> {
+    pub async fn new(
+        wiring: Wiring,
+        mut policy: NetworkPolicy,
+        dns: DnsSettings,
+        audit: Arc<Audit>,
+        witness: Rc<dyn Witness>,
+    ) -> io::Result<Rc<Self>> {
+        let dns = dns::Server::new(dns);
+        let still_open = dns.resolver.close_by_address(&mut policy).await;
         let Wiring { queues: [near, far], datagrams: [near_udp, far_udp, dns_udp], listener, raw_v4, raw_v6 } = wiring;
         Ok(Rc::new(Self {
             policy,
             audit,
-            dns: dns::Server::new(dns),
+            witness,
+            curiosity: judge::Curiosity::new(),
+            dns,
+            still_open,
             queues: [watch(near)?, watch(far)?],
             datagrams: [watch(near_udp)?, watch(far_udp)?, watch(dns_udp)?],
             listener: watch(listener)?,

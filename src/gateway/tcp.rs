@@ -86,7 +86,10 @@ impl Gateway {
             match attempt {
                 None => gateway.release(held, None),
                 Some(attempt) => match gateway.dial(&attempt).await {
-                    Ok(server) => gateway.release(held, Some(server)),
+                    Ok(server) => {
+                        gateway.release(held, Some(server));
+                        gateway.reached(&attempt);
+                    }
                     Err(error) => gateway.pass_on(held, &error),
                 },
             }
@@ -154,7 +157,7 @@ impl Gateway {
         tokio::task::spawn_local(async move {
             match server {
                 Some(server) => gateway.pipes.relay(&client, &server, delivery).await,
-                None => _ = Box::pin(gateway.serve_dns_stream(client)).await,
+                None => _ = Box::pin(gateway.serve_dns_stream(flow, client)).await,
             }
             gateway.connections.open.set(gateway.connections.open.get() - 1);
         });

@@ -71,6 +71,7 @@ impl Gateway {
     }
 
     fn send_first(self: &Rc<Self>, flow: Flow, attempt: Attempt, payload: &[u8]) {
+        self.reached(&attempt);
         if let Host::Address(_) = attempt.target.host {
             return self.open_and_send(flow, &[flow.to], payload);
         }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::closed::{self, CLUSTER, DOCKER, DOCKER_PORTS};
 use super::host::{parse_port, url_target};
-use super::{Host, Name, NetRule, Setting, Target};
+use super::{Host, Name, NetRule, Setting, Target, onward};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Preset {
@@ -77,6 +77,8 @@ pub struct NetworkPolicy {
     pub allow: Vec<Setting<NetRule>>,
     pub deny: Vec<Setting<NetRule>>,
     closed: Vec<Closed>,
+    /// Closed services that are known by name, and whose addresses must be closed too.
+    pub closed_by_name: Vec<(Name, u16, &'static str)>,
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +98,14 @@ impl NetworkPolicy {
     }
 
     /// Closes the services that the runner's environment points to.
-    pub fn close_from_environment(&mut self, get: impl Fn(&str) -> Option<String>) {
+    pub fn close_from_environment<'a>(&mut self, variables: impl Iterator<Item = (&'a str, &'a str)> + Clone) {
+        let get = |wanted: &str| variables.clone().find(|(name, _)| *name == wanted).map(|(_, value)| value);
+        for (target, why) in variables.clone().flat_map(|(name, value)| onward::named_by(name, value)) {
+            if let Host::Name(name) = reached(&target.host) {
+                self.closed_by_name.push((name, target.port, why));
+            }
+            self.close(target.into(), why);
+        }
         let cluster = get("KUBERNETES_SERVICE_HOST").and_then(|host| host.trim().trim_matches(['[', ']']).parse().ok());
         if let Some(host) = cluster {
             let port = get("KUBERNETES_SERVICE_PORT").and_then(|port| parse_port(port.trim()).ok()).unwrap_or(443);

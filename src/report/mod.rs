@@ -8,9 +8,9 @@ mod sources;
 mod text;
 
 pub use folder::{Folder, ReadError, read};
-pub use model::{Control, Counts, Note, Omitted, Report, SCHEMA, Usage, Verdict};
+pub use model::{Control, Counts, Note, Omitted, Reached, Report, SCHEMA, Usage, Verdict};
 pub use render::{headline, markdown, sarif, terminal};
-pub use results::{OutputReader, ReportFile, collect};
+pub use results::{OutputReader, ReportFile, Results, collect};
 pub use sources::Sources;
 
 #[cfg(test)]

@@ -71,6 +71,14 @@ pub struct Omitted {
     pub count: u64,
 }
 
+/// Allowed connections from one test, or from no known test, to one target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reached {
+    pub test: Option<String>,
+    pub target: String,
+    pub count: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
@@ -104,6 +112,8 @@ pub struct Report {
     #[serde(default)]
     pub kept_files: Vec<String>,
     #[serde(default)]
+    pub reached: Vec<Reached>,
+    #[serde(default)]
     pub usage: Option<Usage>,
 }
 
@@ -119,12 +129,13 @@ impl Report {
     pub fn redact(&mut self, redact: &dyn Fn(&str) -> String) {
         let findings = self.findings.iter_mut().flat_map(|finding| {
             // No `..` here: a field added later has to be considered.
-            let Finding { rule: _, level: _, count: _, line: _, subject, message, test, file, fix } = finding;
-            [subject, message].into_iter().chain(test).chain(file).chain(fix)
+            let Finding { rule: _, level: _, count: _, line: _, subject, message, process, test, file, fix } = finding;
+            [subject, message].into_iter().chain(process).chain(test).chain(file).chain(fix)
         });
         let notes = self.notes.iter_mut().map(|note| &mut note.text);
         let names = self.removed_variables.iter_mut().chain(&mut self.kept_files);
-        for text in findings.chain(notes).chain(names).chain(&mut self.error) {
+        let reached = self.reached.iter_mut().flat_map(|Reached { test, target, .. }| test.iter_mut().chain([target]));
+        for text in findings.chain(reached).chain(notes).chain(names).chain(&mut self.error) {
             *text = redact(text);
         }
     }

@@ -1,10 +1,11 @@
 //! Goes through what the tests changed in the workspace: keeps declared outputs, and finds reports and edits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use super::advice;
 use super::places::Places;
 use super::prepare::Prepared;
 use crate::audit::{Audit, Event};
@@ -26,6 +27,8 @@ pub struct Harvest {
     pub reports: Vec<ReportFile>,
     pub kept: Vec<String>,
     pub notes: Vec<Note>,
+    /// Outputs that look wanted and were thrown away.
+    pub discarded: BTreeSet<PathBuf>,
     pub hit_disk_cap: bool,
     pub trouble: Option<Failure>,
 }
@@ -39,8 +42,15 @@ pub fn harvest(
 ) -> Result<Harvest, Failure> {
     let changes = Changes::new(inside, &places.workspace, &prepared.masked).step("read the workspace's changes")?;
     let tree = inside.workspace.folder(Path::new("")).step("read the workspace's changes")?;
-    let result =
-        Harvest { tree, reports: Vec::new(), kept: Vec::new(), notes: Vec::new(), hit_disk_cap: false, trouble: None };
+    let result = Harvest {
+        tree,
+        reports: Vec::new(),
+        kept: Vec::new(),
+        notes: Vec::new(),
+        discarded: BTreeSet::new(),
+        hit_disk_cap: false,
+        trouble: None,
+    };
     let own_program = std::env::current_exe().unwrap_or_default();
     let mut harvester = Harvester {
         changes: &changes,
@@ -81,8 +91,12 @@ impl Harvester<'_> {
         // A later step runs this program with the token.
         let may_keep = || !keep::is_never_kept(path) && self.places.workspace.join(path) != self.own_program;
         if is_wanted && may_keep() {
-            self.keep(path, change);
-        } else if change != Change::Folder
+            return self.keep(path, change);
+        }
+        if change == Change::File && self.result.discarded.len() < MOST_NOTES {
+            self.result.discarded.extend(advice::wanted_output(path).map(PathBuf::from));
+        }
+        if change != Change::Folder
             && self.changes.real.stat(path).is_ok()
             && let Some(in_repository) = self.places.in_repository(path)
         {

@@ -1,7 +1,10 @@
 //! The order of one run.
 
+mod advice;
+mod assemble;
 mod budget;
 mod harvest;
+mod observe;
 mod output;
 mod places;
 mod prepare;
@@ -17,7 +20,7 @@ use std::sync::Arc;
 use crate::audit::Audit;
 use crate::finding::Level;
 use crate::policy::{Policy, PolicyError};
-use crate::report::{self, Folder, Note, Omitted, Report, Sources, Verdict};
+use crate::report::{self, Folder, Note, Report, Verdict};
 use crate::sandbox::{Caller, Cause, Failure, Step};
 use crate::secrets::Redactor;
 use places::Places;
@@ -56,6 +59,10 @@ pub struct Outer(BTreeMap<OsString, OsString>);
 impl Outer {
     fn text(&self, name: &str) -> Option<&str> {
         self.0.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+    }
+
+    fn texts(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        self.0.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
     }
 
     fn under_actions(&self) -> bool {
@@ -98,7 +105,7 @@ impl Run {
 
         let mut policy =
             (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
-        policy.network.close_from_environment(|name| self.outer.text(name).map(String::from));
+        policy.network.close_from_environment(self.outer.texts());
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
         if !set.is_empty() {
             self.redactor = Arc::new(Redactor::new(&self.outer.0, &set));
@@ -110,34 +117,18 @@ impl Run {
         self.report.removed_variables.clone_from(&prepared.removed_variables);
 
         let routes = prepare::routes(request.elevate, &prepared.plan.caller, &self.outer);
-        let context =
-            supervise::Context { policy: &policy, audit: &audit, redactor: &self.redactor, outer: &self.outer };
+        let context = supervise::Context {
+            policy: &policy,
+            audit: &audit,
+            redactor: &self.redactor,
+            outer: &self.outer,
+            places: &places,
+        };
         let mut finished = supervise::supervise(&context, &prepared, &routes)?;
         self.can_print = !finished.output_is_stuck;
 
-        let harvest = harvest::harvest(&finished.inside, &places, &policy, &prepared, &audit)?;
-        let sources = Sources::new(harvest.tree, &places.workspace, places.repository_root(), &places.cwd);
-        let readers = std::mem::take(&mut finished.readers);
-        let results =
-            report::collect(&sources, &harvest.reports, readers, &|text| self.redactor.text(text).into_owned());
-        if harvest.hit_disk_cap {
-            finished.limits.push(budget::Limit::Disk);
-        }
-        verdict::record_limits(&finished.limits, &prepared.budget, &audit);
-        verdict::record_leftovers(&finished, &audit);
-
-        let record = audit.close();
-        let report = &mut self.report;
-        (report.tests, report.kept_files, report.notes) = (results.counts, harvest.kept, harvest.notes);
-        report.findings = record.findings.into_iter().chain(results.findings).collect();
-        report.findings.sort_by_key(|finding| finding.rank());
-        let omitted = record.omitted.into_iter().map(|(rule, level, count)| Omitted { rule, level, count });
-        report.omitted = omitted.chain(results.omitted).collect();
-        verdict::describe(report, &finished, &policy, record.events_dropped);
-        let trouble = finished.trouble.take().or(harvest.trouble).or(record.written.step("write events.jsonl").err());
-        match trouble {
-            Some(failure) => self.fail(&failure),
-            None => verdict::decide(report, &finished, *policy.fail_on),
+        if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
+            self.fail(&failure);
         }
         Ok(finished)
     }

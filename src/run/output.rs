@@ -25,6 +25,25 @@ use crate::secrets::Redactor;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
+const TAIL_BYTES: usize = 64 << 10;
+
+/// What is left of a stream once it has been passed on.
+#[derive(Default)]
+pub struct Heard {
+    pub results: OutputReader,
+    /// Its end, redacted.
+    pub tail: Vec<u8>,
+}
+
+impl Heard {
+    fn remember(&mut self, text: &[u8]) {
+        if self.tail.len() > 4 * TAIL_BYTES {
+            self.tail.drain(..self.tail.len() - TAIL_BYTES);
+        }
+        self.tail.extend(text);
+    }
+}
+
 pub struct Streams {
     stdin: OwnedFd,
     /// Present if our own input is worth passing on.
@@ -73,7 +92,7 @@ impl Streams {
 
 /// Reads to the end even past the cap or a broken sink, so that the command is never left blocked.
 fn pump(mut pipe: File, mut sink: Sink, redactor: &Redactor, total: &AtomicU64, cap: u64) {
-    let (mut reader, mut redacting) = (OutputReader::default(), None);
+    let (mut heard, mut redacting) = (Heard::default(), None);
     let (mut chunk, mut clean, mut is_cut) = (vec![0; CHUNK_BYTES], Vec::new(), false);
     loop {
         let length = match pipe.read(&mut chunk) {
@@ -83,10 +102,11 @@ fn pump(mut pipe: File, mut sink: Sink, redactor: &Redactor, total: &AtomicU64, 
         };
         let room = cap.saturating_sub(total.fetch_add(length as u64, Ordering::Relaxed));
         let taken = &chunk[..length.min(usize::try_from(room).unwrap_or(usize::MAX))];
-        reader.feed(taken);
+        heard.results.feed(taken);
         clean.clear();
         redacting.get_or_insert_with(|| redactor.stream()).push(taken, &mut clean);
         sink.write(&clean);
+        heard.remember(&clean);
         if taken.len() < length && !is_cut {
             is_cut = true;
             _ = sink.news.send(News::Limit(Limit::Output));
@@ -101,7 +121,7 @@ fn pump(mut pipe: File, mut sink: Sink, redactor: &Redactor, total: &AtomicU64, 
     }
     sink.write(&clean);
     sink.close();
-    _ = sink.news.send(News::StreamEnded(reader));
+    _ = sink.news.send(News::StreamEnded(heard));
 }
 
 struct Sink {

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use super::budget::Budget;
 use super::places::{self, Places};
 use super::{Elevate, Outer, Program};
+use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
 use crate::policy::{Name, Policy};
 use crate::sandbox::{self, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Step, Surroundings};
-use crate::secrets::Environment;
+use crate::secrets::{Environment, looks_secret};
 use crate::sys::sockets::{self, Transport};
 use crate::sys::{Beneath, mounts, read_small};
 
+/// The name, in the scratch folder, of the folder that the hooks write to.
+pub const HOOKS_SCRATCH: &str = "hooks";
 const SCRIPT: &str = "/.contain-tests/script";
 
 pub struct Facts<'a> {
@@ -30,6 +33,7 @@ pub struct Prepared {
     pub dns: DnsSettings,
     pub masked: Vec<PathBuf>,
     pub removed_variables: Vec<String>,
+    pub stripped_secrets: Vec<String>,
 }
 
 pub fn prepare(
@@ -50,6 +54,10 @@ pub fn prepare(
     let mut generated =
         Vec::from(dns.sandbox_files(|name| Name::parse(name).is_ok_and(|name| policy.network.mentions_name(&name))));
     let command = command_line(program, &mut generated);
+    let stripped_secrets: Vec<_> = environment.removed.iter().filter(|name| looks_secret(name)).cloned().collect();
+    let mut variables = environment.passed.clone();
+    let config = hooks::Config { workspace: &places.workspace, secrets: &stripped_secrets };
+    hooks::install(&mut hooks::Installation { config, environment: &mut variables, files: &mut generated });
     let view = sandbox::decide_view(&Surroundings {
         caller: &caller,
         workspace_as_given: &places.workspace_as_given,
@@ -62,9 +70,9 @@ pub fn prepare(
         credential_paths: &environment.credential_paths,
         private: &[&scratch, out, &out.join("events.jsonl")],
         generated,
+        hooks_folder: (hooks::WRITABLE_FOLDER, HOOKS_SCRATCH),
     })?;
 
-    let mut variables = environment.passed;
     for (name, value) in [("HOME", view.home.as_path()), ("TMPDIR", Path::new("/tmp")), ("PWD", &places.cwd)] {
         if set.iter().all(|(chosen, _)| chosen != name) {
             variables.insert(name.into(), value.into());
@@ -82,7 +90,7 @@ pub fn prepare(
         scratch: Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) },
         caps: budget.caps.clone(),
     };
-    Ok(Prepared { plan, budget, dns, masked: view.masked, removed_variables: environment.removed })
+    Ok(Prepared { plan, budget, dns, masked: view.masked, removed_variables: environment.removed, stripped_secrets })
 }
 
 fn command_line(program: Program, generated: &mut Vec<(PathBuf, String)>) -> Vec<OsString> {

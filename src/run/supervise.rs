@@ -10,13 +10,15 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::Outer;
 use super::budget::Limit;
-use super::output::Streams;
+use super::observe;
+use super::output::{Heard, Streams};
+use super::places::Places;
 use super::prepare::Prepared;
 use super::watch::Watch;
+use crate::attribution::Outcomes;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::policy::Policy;
-use crate::report::OutputReader;
 use crate::sandbox::{Ending, Failure, Inside, Route, Sandbox, Step};
 use crate::secrets::Redactor;
 use crate::sys::sockets;
@@ -32,13 +34,14 @@ pub struct Context<'a> {
     pub audit: &'a Arc<Audit>,
     pub redactor: &'a Arc<Redactor>,
     pub outer: &'a Outer,
+    pub places: &'a Places,
 }
 
 /// What the other threads tell this one.
 pub enum News {
     Limit(Limit),
     Trouble(Failure),
-    StreamEnded(OutputReader),
+    StreamEnded(Heard),
 }
 
 pub struct Finished {
@@ -50,11 +53,14 @@ pub struct Finished {
     pub limits: Vec<Limit>,
     /// A fault of ours or of the machine, which makes the verdict `error`.
     pub trouble: Option<Failure>,
-    pub readers: Vec<OutputReader>,
+    pub streams: Vec<Heard>,
     pub output_is_stuck: bool,
     pub wall_time: Duration,
     pub peak_memory: u64,
     pub packets_unhandled: u64,
+    /// Closed names whose addresses could not be closed.
+    pub still_open: Vec<String>,
+    pub outcomes: Outcomes,
 }
 
 pub fn supervise(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Result<Finished, Failure> {
@@ -69,8 +75,11 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
     let signals = Signals::new().step("catch signals")?;
     let (sender, news) = mpsc::unbounded_channel();
     let streams = Streams::new(context.outer.under_actions()).step("create the command's pipes")?;
-    let (sandbox, inside, wiring) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
-    let gateway = Gateway::new(wiring, context.policy.network.clone(), prepared.dns.clone(), context.audit.clone())
+    let (sandbox, inside, (wiring, probes)) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
+    let attribution = observe::attribution(context, prepared, &inside, probes).step("start the observers")?;
+    let network = context.policy.network.clone();
+    let gateway = Gateway::new(wiring, network, prepared.dns.clone(), context.audit.clone(), attribution.clone())
+        .await
         .step("start the gateway")?;
     let inside = Arc::new(inside);
     let started = Instant::now();
@@ -86,11 +95,13 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
         cancelled_by: None,
         limits: Vec::new(),
         trouble: None,
-        readers: Vec::new(),
+        streams: Vec::new(),
         output_is_stuck: false,
         wall_time: Duration::ZERO,
         peak_memory: 0,
         packets_unhandled: 0,
+        still_open: gateway.still_open.clone(),
+        outcomes: Outcomes::default(),
     };
     let mut waiter = Waiter { run: finished, signals, news, deadline: started.checked_add(prepared.budget.timeout) };
     waiter.until_the_command_ends().await?;
@@ -99,6 +110,7 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
     waiter.run.peak_memory = peak_memory;
     waiter.run.limits.extend(last_limits);
     waiter.run.packets_unhandled = gateway.finish().await;
+    waiter.run.outcomes = attribution.finish();
     waiter.until_the_output_ends(stream_count).await;
     Ok(waiter.run)
 }
@@ -130,7 +142,7 @@ impl Waiter {
 
     /// A reader that takes no more of our output must not keep a cancelled or limited run from ending.
     async fn until_the_output_ends(&mut self, streams: usize) {
-        while self.run.readers.len() < streams && !self.run.output_is_stuck {
+        while self.run.streams.len() < streams && !self.run.output_is_stuck {
             let ended_early = self.run.cancelled_by.is_some() || self.run.limits.contains(&Limit::Timeout);
             let patience = if ended_early { LAST_OUTPUT } else { Duration::MAX };
             self.run.output_is_stuck = tokio::time::timeout(patience, self.attend()).await.is_err();
@@ -155,7 +167,7 @@ impl Waiter {
             }
             Some(news) = self.news.recv() => match news {
                 News::Limit(limit) => self.hit(limit),
-                News::StreamEnded(reader) => self.run.readers.push(reader),
+                News::StreamEnded(heard) => self.run.streams.push(heard),
                 News::Trouble(failure) => {
                     self.run.trouble.get_or_insert(failure);
                     self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED);

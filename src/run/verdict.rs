@@ -54,6 +54,9 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
         ));
     }
     finished.inside.skipped.iter().for_each(|failure| warn(format!("Left out of the sandbox: {failure}.")));
+    for name in &finished.still_open {
+        warn(format!("{name} is closed by name only: the runner's DNS did not give its address in time."));
+    }
     if events_dropped > 0 {
         warn(format!(
             "events.jsonl reached its size limit, and {events_dropped} events were dropped. The findings' counts are complete."

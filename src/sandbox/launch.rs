@@ -14,7 +14,7 @@ use super::failure::{Cause, Failure, Step};
 use super::plan::Plan;
 use super::{scratch, stage};
 use crate::sys::Beneath;
-use crate::sys::wiring::Wiring;
+use crate::sys::wiring::{self, Probes, Wiring};
 
 /// Never looked up on the `PATH`, which may lead into the checkout.
 const SUDO: [&str; 4] = ["/usr/bin/sudo", "/bin/sudo", "/usr/local/bin/sudo", "/run/wrappers/bin/sudo"];
@@ -50,7 +50,7 @@ impl Sandbox {
         plan: &Plan,
         routes: &[Route],
         streams: [BorrowedFd<'_>; 3],
-    ) -> Result<(Self, Inside, Wiring), Failure> {
+    ) -> Result<(Self, Inside, (Wiring, Probes)), Failure> {
         let mut refusals = String::new();
         for &route in routes {
             match Self::attempt(plan, route, streams) {
@@ -61,7 +61,11 @@ impl Sandbox {
         Err(Failure::new(Cause::Privilege, format!("no sandbox can be built here.{refusals}\n{HOW_TO_GRANT}")))
     }
 
-    fn attempt(plan: &Plan, route: Route, streams: [BorrowedFd<'_>; 3]) -> Result<(Self, Inside, Wiring), Failure> {
+    fn attempt(
+        plan: &Plan,
+        route: Route,
+        streams: [BorrowedFd<'_>; 3],
+    ) -> Result<(Self, Inside, (Wiring, Probes)), Failure> {
         let setup = Setup::spawn(route)?;
         let (init, inits_end) = Channel::pair().step("create a socket")?;
         let parent = &plan.scratch.path;
@@ -73,17 +77,13 @@ impl Sandbox {
         let sent =
             sandbox.setup.channel.send(&ToSetup::Run { route, plan }, &[&streams[..], &[inits_end.as_fd()]].concat());
         drop(inits_end);
-        if let Some(error) = sent.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
-            let text = format!("cannot plan the sandbox: {error}; rename the file or folder whose name is not UTF-8");
-            return Err(Failure::new(Cause::Other, text));
-        }
         let (meters, sockets) = match sent.and_then(|()| sandbox.setup.channel.receive::<FromSetup>()) {
             Ok((meters, sockets)) => (meters?, sockets),
             Err(_) => return Err(sandbox.setup.last_words()),
         };
         let (skipped, folders) = sandbox.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
         let skipped = skipped?;
-        let parts = <[OwnedFd; 3]>::try_from(folders).ok().zip(Wiring::from_descriptors(sockets));
+        let parts = <[OwnedFd; 3]>::try_from(folders).ok().zip(wiring::from_descriptors(sockets));
         let (folders, wiring) = parts.ok_or(io::ErrorKind::InvalidData).step("receive the sandbox's descriptors")?;
         let [workspace, scratch, proc] = folders.map(Beneath::from);
         Ok((sandbox, Inside { workspace, scratch, proc, meters, skipped }, wiring))
@@ -158,8 +158,6 @@ impl Setup {
 
     /// Why a setup stage that never answered has ended: as a rule, sudo refused.
     fn last_words(&mut self) -> Failure {
-        // One that is still alive keeps its standard error open until we hang up.
-        self.channel.hang_up();
         let mut words = String::new();
         self.process.stderr.take().into_iter().for_each(|stderr| _ = stderr.take(4096).read_to_string(&mut words));
         let words = words.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -23,6 +23,19 @@ pub struct Plan {
     pub network_settings: Vec<(String, String)>,
 }
 
+impl Plan {
+    /// Whether the tests see the runner's own file at this path.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.mounts.iter().rfind(|mount| path.starts_with(&mount.path)).is_some_and(|mount| match &mount.content {
+            Content::Folder { masks, .. } => {
+                !masks.iter().any(|mask| mask.text.is_none() && path.starts_with(mount.path.join(&mask.path)))
+            }
+            Content::Fresh { .. } | Content::Empty => path == mount.path,
+            _ => true,
+        })
+    }
+}
+
 /// What the tests keep of the process that called us, and that sudo would change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Caller {

@@ -78,9 +78,34 @@ pub enum Transport {
     Udp,
 }
 
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+
+/// The inode of the socket that sends from `from` to `to`, in the network namespace of the `diagnostics` socket.
+pub fn inode(diagnostics: impl AsFd, transport: Transport, from: SocketAddr, to: SocketAddr) -> Option<u32> {
+    const INODE_AT: usize = 68;
+    // For UDP the kernel takes the ends as a packet to the socket would have them.
+    let (protocol, first, second) = match transport {
+        Transport::Tcp => (libc::IPPROTO_TCP, from, to),
+        Transport::Udp => (libc::IPPROTO_UDP, to, from),
+    };
+    let family = if from.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let octets = |end: SocketAddr| match end.ip() {
+        IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
+        IpAddr::V6(address) => address.octets(),
+    };
+    let (header, any_state, any_device, no_cookie) =
+        ([family as u8, protocol as u8, 0, 0], [0xff; 4], [0; 4], [0xff; 8]);
+    let ports = [first.port().to_be_bytes(), second.port().to_be_bytes()].concat();
+    let request = [&header[..], &any_state, &ports, &octets(first), &octets(second), &any_device, &no_cookie].concat();
+    let mut inode = None;
+    let read =
+        |answer: &[u8]| inode = answer.get(INODE_AT..).and_then(<[u8]>::first_chunk).copied().map(u32::from_ne_bytes);
+    netlink::Requests::default().add(SOCK_DIAG_BY_FAMILY, 0, &request, |_| {}).exchange(diagnostics, read).ok()?;
+    inode
+}
+
 /// The local addresses of the servers in this network namespace. Sends no packet.
 pub fn servers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
-    const SOCK_DIAG_BY_FAMILY: u16 = 20;
     const LISTENING: u32 = 1 << 10;
     const UNCONNECTED: u32 = 1 << 7;
     let (protocol, states) = match transport {

@@ -26,20 +26,21 @@ pub struct Wiring {
     pub raw_v6: Option<OwnedFd>,
 }
 
-impl Wiring {
-    pub fn into_descriptors(self) -> Vec<OwnedFd> {
-        self.queues.into_iter().chain(self.datagrams).chain([self.listener, self.raw_v4]).chain(self.raw_v6).collect()
-    }
+/// Sockets in the sandbox's network namespace for finding out who sent a packet.
+pub struct Probes {
+    pub diagnostics: OwnedFd,
+    pub asker: OwnedFd,
+}
 
-    pub fn from_descriptors(descriptors: Vec<OwnedFd>) -> Option<Self> {
-        let mut rest = descriptors.into_iter();
-        let mut next = || rest.next();
-        Some(Self {
-            queues: [next()?, next()?],
-            datagrams: [next()?, next()?, next()?],
-            listener: next()?,
-            raw_v4: next()?,
-            raw_v6: next(),
-        })
-    }
+pub fn into_descriptors(wiring: Wiring, Probes { diagnostics, asker }: Probes) -> Vec<OwnedFd> {
+    let Wiring { queues, datagrams, listener, raw_v4, raw_v6 } = wiring;
+    [diagnostics, asker].into_iter().chain(queues).chain(datagrams).chain([listener, raw_v4]).chain(raw_v6).collect()
+}
+
+pub fn from_descriptors(descriptors: Vec<OwnedFd>) -> Option<(Wiring, Probes)> {
+    let mut rest = descriptors.into_iter();
+    let mut next = || rest.next();
+    let probes = Probes { diagnostics: next()?, asker: next()? };
+    let (queues, datagrams) = ([next()?, next()?], [next()?, next()?, next()?]);
+    Some((Wiring { queues, datagrams, listener: next()?, raw_v4: next()?, raw_v6: next() }, probes))
 }

@@ -1,25 +1,25 @@
 //! Answers every DNS query from the sandbox. A name that is neither allowed nor internal never leaves.
 
 mod classify;
+mod lookup;
 mod names;
 mod resolver;
 mod settings;
 
 use std::cell::RefCell;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
+use hickory_proto::rr::{RData, Record};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::judge::Attempt;
 use super::{Flow, Gateway, packet};
-use crate::audit::{Decision, Event};
-use crate::finding::{Finding, Rule};
-use crate::policy::{Name, Preset};
-use classify::Kind;
+use crate::policy::Reason;
+use crate::sys::sockets::Transport;
 use names::Names;
 use resolver::Resolver;
 pub use settings::Settings;
@@ -77,10 +77,10 @@ impl Question {
 impl Gateway {
     pub(super) fn serve_dns_datagram(self: &Rc<Self>, flow: Flow, payload: &[u8]) {
         let Some(question) = Question::parse(payload) else {
-            self.log_unreadable_query();
+            self.refuse_other_protocol(Transport::Udp, flow);
             return self.inject(flow, &packet::datagram_refusal(flow));
         };
-        let answer = self.answer(&question.query);
+        let answer = self.answer(Transport::Udp, flow, &question.query);
         let (gateway, held) = (self.clone(), self.dns.forwarded.clone());
         if Rc::strong_count(&held) > MOST_FORWARDED_AT_ONCE {
             return self.count_overflow();
@@ -92,23 +92,31 @@ impl Gateway {
         });
     }
 
-    pub(super) async fn serve_dns_stream(&self, mut client: TcpStream) -> io::Result<()> {
+    pub(super) async fn serve_dns_stream(&self, flow: Flow, mut client: TcpStream) -> io::Result<()> {
         loop {
             let length = usize::from(client.read_u16().await?);
             let mut query = vec![0; length.min(LARGEST_QUERY)];
             client.read_exact(&mut query).await?;
             let Some(question) = Question::parse(&query).filter(|_| length <= LARGEST_QUERY) else {
-                self.log_unreadable_query();
+                self.refuse_other_protocol(Transport::Tcp, flow);
                 return Ok(());
             };
-            let answer = self.answer(&question.query);
+            let answer = self.answer(Transport::Tcp, flow, &question.query);
             let reply = self.reply(Question { largest_reply: u16::MAX.into(), ..question }, answer).await;
             client.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await?;
         }
     }
 
-    fn log_unreadable_query(&self) {
-        self.audit.event(&Event::Dns { name: "", r#type: "unreadable", decision: Decision::Denied });
+    fn refuse_other_protocol(&self, transport: Transport, flow: Flow) {
+        let attempt = Attempt {
+            transport,
+            flow,
+            target: flow.to.into(),
+            shown: flow.to.to_string(),
+            is_fallback: false,
+            culprit: None,
+        };
+        self.deny(&attempt, &Reason::Closed("a port that carries DNS only".into()));
     }
 
     async fn reply(&self, mut question: Question, answer: Answer) -> Vec<u8> {
@@ -129,86 +137,5 @@ impl Gateway {
             },
         }
         question.encode()
-    }
-
-    /// Decides and records; it sends nothing.
-    fn answer(&self, query: &Query) -> Answer {
-        let spelt = query.name.to_ascii();
-        let spelt = spelt.strip_suffix('.').unwrap_or(&spelt);
-        // Before the case is lost, or a secret in the name would no longer be recognised.
-        let shown = self.audit.redact(spelt).to_ascii_lowercase();
-        let (answer, decision) = self.answer_for(&spelt.to_ascii_lowercase(), &shown, query.query_type);
-        self.audit.event(&Event::Dns { name: &shown, r#type: &query.query_type.to_string(), decision });
-        answer
-    }
-
-    fn answer_for(&self, text: &str, shown: &str, kind: RecordType) -> (Answer, Decision) {
-        let no_such_name = Answer::Code(ResponseCode::NXDomain);
-        let name = Name::parse(text).ok().filter(|name| name.as_str() == text);
-        let has_rule = name.as_ref().is_some_and(|name| self.policy.mentions_name(name));
-        match (classify::kind(text, &self.dns.resolver.settings), name) {
-            (Kind::Loopback, _) => {
-                (Answer::Addresses(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]), Decision::Local)
-            }
-            (Kind::Nonexistent, _) => (no_such_name, Decision::Local),
-            (Kind::Internal, Some(_)) if !has_rule && *self.policy.preset == Preset::Private => {
-                (Answer::Forward, Decision::Allowed)
-            }
-            // The resolver goes on to ask for the name as the test wrote it.
-            (Kind::Searched(written), _) if !has_rule => {
-                let shown = shown.strip_suffix(&text[written.len()..]).unwrap_or(shown);
-                match Name::parse(written) {
-                    Ok(name) if self.policy.allows_name(&name) => (no_such_name, Decision::Local),
-                    Ok(name) => {
-                        self.placeholders(name, shown, false, None);
-                        (no_such_name, Decision::Denied)
-                    }
-                    Err(_) => self.refuse_odd_name(shown),
-                }
-            }
-            (_, Some(name)) => {
-                let allowed = self.policy.allows_name(&name);
-                // Service records of these kinds hint at real addresses, which stay closed.
-                let is_about_addresses =
-                    matches!(kind, RecordType::A | RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB);
-                let answer = if allowed && !is_about_addresses {
-                    Answer::Forward
-                } else {
-                    self.placeholders(name, shown, allowed, Some(kind))
-                };
-                (answer, if allowed { Decision::Allowed } else { Decision::Denied })
-            }
-            (Kind::Internal, None) => (no_such_name, Decision::Local),
-            (_, None) => self.refuse_odd_name(shown),
-        }
-    }
-
-    fn placeholders(&self, name: Name, shown: &str, allowed: bool, kind: Option<RecordType>) -> Answer {
-        match self.dns.names.borrow_mut().look_up(name, shown, allowed, kind) {
-            Some(addresses) => Answer::Addresses(addresses.into()),
-            None if allowed => {
-                self.count_overflow();
-                Answer::Code(ResponseCode::ServFail)
-            }
-            None => self.refuse_odd_name(shown).0,
-        }
-    }
-
-    /// For a name that cannot have a placeholder, so that no connection can follow.
-    fn refuse_odd_name(&self, shown: &str) -> (Answer, Decision) {
-        self.report_lookup(shown, 1);
-        (Answer::Code(ResponseCode::NXDomain), Decision::Denied)
-    }
-
-    pub(super) fn report_unused_lookups(&self) {
-        self.dns.names.borrow().denied_and_unused().for_each(|(shown, count)| self.report_lookup(shown, count));
-    }
-
-    fn report_lookup(&self, name: &str, count: u64) {
-        let finding = Finding::new(Rule::DnsDenied, name, format!("A test looked up {name}"));
-        self.audit.finding(Finding {
-            count,
-            ..finding.with_fix(format!("Mock this lookup, or add {name} to network.allow."))
-        });
     }
 }

@@ -5,18 +5,21 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use hickory_proto::rr::RecordType;
 
+use crate::finding::Culprit;
 use crate::policy::Name;
 use crate::sys::wiring::{OWN_V4, OWN_V6};
 
 /// For allowed names and for denied ones each, so that a flood of the one leaves room for the other.
 const MOST_NAMES: usize = 8192;
 
+/// Of all names together. Past it, a further place that looks a name up is counted with the first.
+const MOST_ASKERS: usize = 8192;
+
 struct Entry {
     name: Name,
     shown: String,
-    allowed: bool,
-    /// Queries for IPv6 addresses, and all others: one lookup asks one of each.
-    queries: [u64; 2],
+    /// For a denied name: who asked, with the number of other queries and of those for IPv6. A lookup makes one of each.
+    askers: Vec<(Culprit, [u64; 2])>,
     connected: bool,
     /// The port last tried, and by how many the attempts over IPv4 lead those over IPv6.
     lead: (u16, i64),
@@ -27,32 +30,45 @@ pub struct Names {
     entries: Vec<Entry>,
     positions: HashMap<Name, usize>,
     allowed: usize,
+    askers: usize,
 }
 
 impl Names {
-    /// Returns nothing when there is no room left.
-    pub fn look_up(&mut self, name: Name, shown: &str, allowed: bool, kind: Option<RecordType>) -> Option<[IpAddr; 2]> {
+    /// `denied` says who asks for what if the name is denied. Returns nothing when there is no room left.
+    pub fn look_up(
+        &mut self,
+        name: Name,
+        shown: &str,
+        denied: Option<(&Culprit, Option<RecordType>)>,
+    ) -> Option<[IpAddr; 2]> {
+        let of_its_kind = if denied.is_none() { self.allowed } else { self.entries.len() - self.allowed };
         let position = match self.positions.get(&name) {
             Some(&position) => position,
-            None if MOST_NAMES == if allowed { self.allowed } else { self.entries.len() - self.allowed } => {
-                return None;
-            }
+            None if of_its_kind == MOST_NAMES => return None,
             None => {
-                self.allowed += usize::from(allowed);
+                self.allowed += usize::from(denied.is_none());
                 self.positions.insert(name.clone(), self.entries.len());
                 self.entries.push(Entry {
                     name,
                     shown: shown.into(),
-                    allowed,
-                    queries: [0; 2],
+                    askers: Vec::new(),
                     connected: false,
                     lead: (0, 0),
                 });
                 self.entries.len() - 1
             }
         };
-        if let Some(kind) = kind {
-            self.entries[position].queries[usize::from(kind == RecordType::AAAA)] += 1;
+        if let Some((culprit, kind)) = denied {
+            let askers = &mut self.entries[position].askers;
+            let asker = askers.iter().position(|(known, _)| known == culprit).unwrap_or_else(|| {
+                if self.askers >= MOST_ASKERS && !askers.is_empty() {
+                    return 0;
+                }
+                self.askers += 1;
+                askers.push((culprit.clone(), [0; 2]));
+                askers.len() - 1
+            });
+            askers[asker].1[usize::from(kind == Some(RecordType::AAAA))] += u64::from(kind.is_some());
         }
         let offset = position as u32 + 1;
         Some([
@@ -74,10 +90,11 @@ impl Names {
         Some((entry.name.clone(), entry.shown.clone(), lead * step < 0))
     }
 
-    /// The denied names that no connection followed, and how often each was looked up.
-    pub fn denied_and_unused(&self) -> impl Iterator<Item = (&str, u64)> {
-        let unused = self.entries.iter().filter(|entry| !entry.allowed && !entry.connected);
-        unused.map(|entry| (entry.shown.as_str(), entry.queries[0].max(entry.queries[1]).max(1)))
+    /// The denied names that no connection followed, who looked each up, and how often.
+    pub fn denied_and_unused(&self) -> impl Iterator<Item = (&str, &Culprit, u64)> {
+        self.entries.iter().filter(|entry| !entry.connected).flat_map(|entry| {
+            entry.askers.iter().map(|(culprit, [v4, v6])| (entry.shown.as_str(), culprit, *v4.max(v6)))
+        })
     }
 }
 
@@ -86,7 +103,11 @@ mod tests {
     use super::*;
 
     fn look_up(names: &mut Names, name: &str, allowed: bool) -> Option<[IpAddr; 2]> {
-        names.look_up(Name::parse(name).unwrap(), name, allowed, Some(RecordType::A))
+        names.look_up(
+            Name::parse(name).unwrap(),
+            name,
+            (!allowed).then_some((&Culprit::default(), Some(RecordType::A))),
+        )
     }
 
     #[test]
@@ -96,7 +117,7 @@ mod tests {
         let [v4, v6] = look_up(&mut names, "api.example", false).unwrap();
         let fallbacks = [v6, v4, v6, v4, v4, v4].map(|address| names.connect((address, 443).into()).unwrap().2);
         assert_eq!(fallbacks, [false, true, false, true, false, false]);
-        assert_eq!(names.denied_and_unused().collect::<Vec<_>>(), [("unused.example", 1)]);
+        assert_eq!(names.denied_and_unused().collect::<Vec<_>>(), [("unused.example", &Culprit::default(), 1)]);
         assert!(names.connect((OWN_V4, 443).into()).is_none());
     }
 

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 
 use super::Settings;
 use crate::gateway::udp;
-use crate::policy::Name;
+use crate::policy::{Name, NetworkPolicy, Target};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 2;
@@ -47,6 +47,26 @@ impl Resolver {
             }
         }
         found
+    }
+
+    /// Closes the addresses of the services that are closed by name, and returns the names that got no answer.
+    pub async fn close_by_address(&self, policy: &mut NetworkPolicy) -> Vec<String> {
+        let mut closed = std::mem::take(&mut policy.closed_by_name);
+        closed.sort();
+        let (deadline, mut unanswered) = (tokio::time::Instant::now() + PATIENCE * 2, Vec::new());
+        for uses in closed.chunk_by(|one, other| one.0 == other.0) {
+            let name = &uses[0].0;
+            let Ok(addresses) = tokio::time::timeout_at(deadline, self.addresses(name)).await else {
+                unanswered.push(name.to_string());
+                continue;
+            };
+            for (address, (_, port, why)) in
+                addresses.iter().flat_map(|address| uses.iter().map(move |one| (address, one)))
+            {
+                policy.close(Target::from(SocketAddr::new(*address, *port)).into(), *why);
+            }
+        }
+        unanswered
     }
 
     pub async fn ask(&self, name: rr::Name, kind: RecordType) -> Option<Message> {

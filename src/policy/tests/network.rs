@@ -93,7 +93,7 @@ fn closed_targets_need_an_exact_rule() {
 fn the_environment_closes_more() {
     let closed_by = |allow: &[&str], variables: &[(&str, &str)]| {
         let mut policy = policy(Preset::Private, allow, &[]);
-        policy.close_from_environment(|name| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned()));
+        policy.close_from_environment(variables.iter().copied());
         policy
     };
     let cluster = [("KUBERNETES_SERVICE_HOST", "fd00::a"), ("KUBERNETES_SERVICE_PORT", "6443")];

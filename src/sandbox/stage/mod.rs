@@ -12,7 +12,6 @@ mod namespaces;
 mod network;
 mod overlay;
 mod root;
-mod root_caller;
 mod seccomp;
 mod setup;
 

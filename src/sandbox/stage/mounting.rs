@@ -28,6 +28,15 @@ pub fn make_file(base: &Beneath, path: &Path, access: OFlags) -> io::Result<Owne
     base.open_with(path, access | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(0o644))
 }
 
+/// A script becomes executable.
+pub fn write_file(base: &Beneath, path: &Path, text: &str) -> io::Result<()> {
+    let mut file = std::fs::File::from(make_file(base, path, OFlags::WRONLY)?);
+    if text.starts_with("#!") {
+        fs::fchmod(&file, Mode::from_raw_mode(0o755))?;
+    }
+    io::Write::write_all(&mut file, text.as_bytes())
+}
+
 /// An option with an empty value is a flag.
 pub fn new_mount(kind: &str, options: &[(&str, &str)], restrictions: MountAttrFlags) -> io::Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;

@@ -11,7 +11,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::firewall::{self, DATAGRAM_PORTS, LISTENER_PORT};
 use crate::sandbox::failure::{Failure, Step};
 use crate::sys::netlink::{self, ACK, CREATE, Requests};
-use crate::sys::wiring::{MARK_INJECTED, OWN_V4, OWN_V6, Wiring};
+use crate::sys::wiring::{self, MARK_INJECTED, OWN_V4, OWN_V6, Probes, Wiring};
 use crate::sys::{queue, sockets};
 
 const LOOPBACK_INDEX: u32 = 1;
@@ -21,8 +21,8 @@ const MTU: u32 = 65_575;
 const TABLE: u8 = 100;
 const RECEIVE_BUFFER: usize = 4 << 20;
 
-/// Also returns the socket that loaded the firewall.
-pub fn build() -> Result<(Wiring, OwnedFd), Failure> {
+/// Returns the supervisor's sockets, and the one that loaded the firewall.
+pub fn build() -> Result<(Vec<OwnedFd>, OwnedFd), Failure> {
     let routing = netlink::socket(None).step("open a routing socket")?;
     raise_loopback(&routing).step("bring up the sandbox's loopback device")?;
     route_everything_to(&routing, OWN_V4.into()).step("route IPv4 in the sandbox")?;
@@ -46,7 +46,14 @@ pub fn build() -> Result<(Wiring, OwnedFd), Failure> {
         raw_v4: raw(Domain::IPV4)?,
         raw_v6: ipv6.then(|| raw(Domain::IPV6)).transpose()?,
     };
-    Ok((wiring, firewall::load()?))
+    Ok((wiring::into_descriptors(wiring, probes().step("open the observers' sockets")?), firewall::load()?))
+}
+
+fn probes() -> io::Result<Probes> {
+    let asker = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+    // An answer needs an address to go to.
+    rustix::net::bind(&asker, &rustix::net::SocketAddrUnix::new_abstract_name(b"contain-tests/supervisor")?)?;
+    Ok(Probes { diagnostics: netlink::socket(Some(rustix::net::netlink::SOCK_DIAG))?, asker: asker.into() })
 }
 
 fn raise_loopback(routing: &OwnedFd) -> io::Result<()> {

@@ -1,15 +1,13 @@
 //! Overlays of the runner's folders. Masks are an extra layer on top of the real folder, which is never touched.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
 
-use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, make_file, new_mount};
-use super::root_caller;
+use super::mounting::{HARMLESS, READ_ONLY, new_mount, write_file};
 use crate::sandbox::channel::Route;
 use crate::sandbox::plan::{Access, Mask, Scratch};
 use crate::sys::Beneath;
@@ -32,19 +30,6 @@ impl Layers {
         Self { route, own_identity, scratch, staging, count: 0 }
     }
 
-    /// Whether an overlay can be mounted with the rights of a user who owns nothing.
-    pub fn can_mount_as_nobody(&self) -> bool {
-        // The kernel ignores an id that this user namespace lacks, and says nothing.
-        self.route == Route::Root && with_identity(NOBODY, || set_file_identity(NOBODY.0, NOBODY.1)) == NOBODY
-    }
-
-    /// A view of `source` in which the files of `owner` belong to root.
-    pub fn as_roots(&self, source: &Beneath, owner: u32) -> io::Result<Beneath> {
-        let view = copy_mount(source, HARMLESS | READ_ONLY)?;
-        crate::sys::mounts::map_owners(&view, root_caller::swapping_namespace(owner)?)?;
-        Ok(attach(view, &self.staging.make_folder(&self.name("mapped"), 0o700)?)?.into())
-    }
-
     /// Returns the overlay, not yet attached.
     pub fn mount(
         &mut self,
@@ -60,8 +45,6 @@ impl Layers {
             Access::ReadOnly | Access::Public => {
                 // Even when empty, since an overlay needs two layers.
                 let top = self.mask_layer(&self.staging, source, masks)?;
-                // Without this, a folder that the caller may not enter would open with the mounter's rights.
-                imitate(&top, Path::new("."), &self.top_folder(source, access)?)?;
                 let layers = format!("{}:{}", path_of(&top), path_of(source));
                 let mount = || new_mount("overlay", &[("lowerdir", &layers)], HARMLESS | READ_ONLY);
                 if access == Access::Public && self.route == Route::Root {
@@ -79,7 +62,7 @@ impl Layers {
         let lower = top.iter().chain([source]).map(path_of).collect::<Vec<_>>().join(":");
         let name = if is_workspace { Scratch::workspace_changes().into() } else { self.name("upper") };
         let upper = self.scratch.make_folder(&name, 0o700)?;
-        imitate(&self.scratch, &name, &self.top_folder(source, Access::Throwaway)?)?;
+        imitate(&self.scratch, &name, &fs::fstat(source)?)?;
         let work = self.scratch.make_folder(&self.name("work"), 0o700)?;
         // Renaming a folder that existed before takes `redirect_dir`, which only real root gets.
         let variant = if self.route == Route::Rootless { ("userxattr", "") } else { ("redirect_dir", "on") };
@@ -93,15 +76,6 @@ impl Layers {
             }
             _ => Err(error),
         })
-    }
-
-    /// Root may use any folder, which its tests may only as the owner. A container job's workspace is the runner's.
-    fn top_folder(&self, source: &Beneath, access: Access) -> io::Result<Stat> {
-        let mut facts = fs::fstat(source)?;
-        if self.route == Route::Root && access != Access::Public {
-            facts.st_uid = 0;
-        }
-        Ok(facts)
     }
 
     fn name(&self, role: &str) -> PathBuf {
@@ -119,7 +93,7 @@ impl Layers {
                     fs::mknodat(layer.make_folder(parent, 0o755)?, name, FileType::CharacterDevice, Mode::empty(), 0)?
                 }
                 Some(text) => {
-                    File::from(make_file(&layer, path, OFlags::WRONLY)?).write_all(text.as_bytes())?;
+                    write_file(&layer, path, text)?;
                     match source.stat(path) {
                         Ok(real) if FileType::from_raw_mode(real.st_mode).is_file() => imitate(&layer, path, &real)?,
                         _ => {}

@@ -95,9 +95,9 @@ impl Run {
             }
         }
         drop((stdin, stdout, stderr, channel));
-        let (wiring, firewall) = network::build()?;
+        let (descriptors, firewall) = network::build()?;
         self.kept_open = Some(firewall);
-        let descriptors = wiring.into_descriptors();
+
         let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
         let prepared = FromSetup::Ok(self.cgroups.meters.clone());
         supervisor().and_then(|channel| channel.send(&prepared, &borrowed)).step("answer the supervisor")

@@ -36,6 +36,8 @@ pub struct Surroundings<'a> {
     pub private: &'a [&'a Path],
     /// Files of our making, by their path in the sandbox.
     pub generated: Vec<(PathBuf, String)>,
+    /// A fresh folder for the hooks: its path in the sandbox, and its name in the scratch folder.
+    pub hooks_folder: (&'a str, &'a str),
 }
 
 pub struct FileView {
@@ -72,6 +74,7 @@ pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
     for (path, text) in &around.generated {
         planner.tree.write(path, text.clone());
     }
+    planner.tree.put(around.hooks_folder.0, Content::Fresh { name: around.hooks_folder.1.into(), mode: 0o700 });
     planner.hide_requested()?;
     planner.tree.add_inner_mounts(around.mount_table);
     let writable_only = planner.writable_paths()?;

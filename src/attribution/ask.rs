@@ -1,0 +1,47 @@
+//! Asks a process's hook where it is, while the gateway holds the packet that the process waits for.
+
+use std::cell::Cell;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, RecvFlags, SendFlags, SocketAddrUnix};
+
+use super::message::{Answer, LONGEST_LINE, Origin, Question};
+
+const PATIENCE: Duration = Duration::from_millis(200);
+/// The gateway stands still while we wait, so a hook that keeps silent is soon asked no more.
+const MOST_TIME_WASTED: Duration = Duration::from_secs(1);
+
+pub struct Asker {
+    /// A datagram socket in the sandbox's network namespace, where the hooks' abstract addresses are.
+    socket: OwnedFd,
+    last_id: Cell<u64>,
+    wasted: Cell<Duration>,
+}
+
+impl Asker {
+    pub fn new(socket: OwnedFd) -> Self {
+        Self { socket, last_id: Cell::new(0), wasted: Cell::new(Duration::ZERO) }
+    }
+
+    pub fn ask(&self, pid: u32, fd: u32) -> Option<Origin> {
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        let hook = SocketAddrUnix::new_abstract_name(format!("contain-tests/{pid}").as_bytes()).ok()?;
+        let question =
+            serde_json::to_vec(&Question { id, fd }).ok().filter(|_| self.wasted.get() < MOST_TIME_WASTED)?;
+        net::sendto(&self.socket, &question, SendFlags::DONTWAIT, &hook).ok()?;
+        let (asked, mut buffer) = (Instant::now(), vec![0; LONGEST_LINE]);
+        while let Some(left) = PATIENCE.checked_sub(asked.elapsed()) {
+            _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
+            let length = net::recv(&self.socket, &mut buffer[..], RecvFlags::DONTWAIT).map_or(0, |(length, _)| length);
+            match serde_json::from_slice::<Answer>(&buffer[..length]) {
+                Ok(answer) if answer.id == id => return Some(answer.origin),
+                _ => {}
+            }
+        }
+        self.wasted.set(self.wasted.get() + PATIENCE);
+        None
+    }
+}

@@ -1,0 +1,162 @@
+//! What the hooks have said that each process is about to do, kept until the kernel reports the deed.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::message::{Origin, What};
+use crate::audit::Deed;
+
+/// Bounds for a flood of messages. Past them the oldest claims go, which costs only detail.
+const MOST_PROCESSES: usize = 256;
+const MOST_CLAIMS_EACH: usize = 32;
+const MOST_CHILDREN: usize = 2048;
+const LATEST_NEWS: Duration = Duration::from_millis(500);
+
+struct Claim {
+    what: What,
+    origin: Origin,
+    is_used: bool,
+    voided: Option<Instant>,
+}
+
+impl Claim {
+    fn is_about_child(&self) -> bool {
+        matches!(self.what, What::Spawn { .. })
+    }
+
+    fn covers(&self, deed: Deed<'_>) -> bool {
+        let may_be_late = matches!(deed, Deed::Open(_) | Deed::Connect { is_held: false, .. });
+        if self.voided.is_some_and(|since| self.is_used || !may_be_late || since.elapsed() > LATEST_NEWS) {
+            return false;
+        }
+        let is_name = |host: &str, name: &str| {
+            // The resolver may have appended a search domain.
+            let rest =
+                name.get(..host.len()).filter(|start| start.eq_ignore_ascii_case(host)).map(|_| &name[host.len()..]);
+            rest.is_some_and(|rest| rest.is_empty() || (rest.starts_with('.') && !host.contains('.')))
+        };
+        match (&self.what, deed) {
+            (What::Connect { host, port }, Deed::Connect { address, name, port: tried, .. }) if *port == tried => {
+                match (host.parse::<IpAddr>(), name) {
+                    (Ok(claimed), _) => {
+                        claimed.to_canonical() == address || (claimed.is_unspecified() && address.is_loopback())
+                    }
+                    (_, Some(name)) => is_name(host.trim_end_matches('.'), name),
+                    (_, None) => host == "localhost" && address.is_loopback(),
+                }
+            }
+            (What::Lookup { host } | What::Connect { host, .. }, Deed::Lookup(name)) => {
+                is_name(host.trim_end_matches('.'), name)
+            }
+            (What::Open { path }, Deed::Open(opened)) => path == opened,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Claims {
+    by_process: HashMap<u32, VecDeque<Claim>>,
+    /// By the child's pid: its parent, and the line that started it.
+    children: HashMap<u32, (u32, Origin)>,
+}
+
+impl Claims {
+    pub fn add(&mut self, pid: u32, what: What, origin: Origin) {
+        if self.by_process.len() >= MOST_PROCESSES && !self.by_process.contains_key(&pid) {
+            self.by_process.keys().min().copied().inspect(|oldest| _ = self.by_process.remove(oldest));
+        }
+        let claims = self.by_process.entry(pid).or_default();
+        if claims.len() == MOST_CLAIMS_EACH {
+            claims.pop_front();
+        }
+        claims.push_back(Claim { what, origin, is_used: false, voided: None });
+    }
+
+    pub fn spawned(&mut self, parent: u32, id: u64, child: Option<u32>) {
+        let Some(claims) = self.by_process.get_mut(&parent) else { return };
+        let position = claims.iter().position(|claim| matches!(claim.what, What::Spawn { id: other } if other == id));
+        if let Some((claim, child)) = position.and_then(|position| claims.remove(position)).zip(child) {
+            if self.children.len() >= MOST_CHILDREN {
+                self.children.retain(|pid, _| pid.abs_diff(child) < MOST_CHILDREN as u32 / 4);
+            }
+            self.children.insert(child, (parent, claim.origin));
+        }
+    }
+
+    /// What this process does next is no longer covered by what it said before. A claim that no deed has used gets
+    /// a moment longer, for a datagram or a file access that we hear of only after the test has ended.
+    pub fn void(&mut self, pid: u32) {
+        let Some(claims) = self.by_process.get_mut(&pid) else { return };
+        claims.retain(|claim| !claim.is_used || claim.is_about_child());
+        let now = Instant::now();
+        claims.iter_mut().filter(|claim| !claim.is_about_child()).for_each(|claim| _ = claim.voided.get_or_insert(now));
+    }
+
+    /// A child that outlives its test may be working for a later one.
+    pub fn test_ended(&mut self, pid: u32, ended: &Origin) {
+        let theirs = self.children.values_mut().filter(|(parent, origin)| *parent == pid && origin.test == ended.test);
+        theirs.for_each(|(_, origin)| origin.test = None);
+    }
+
+    /// The first claim that no deed has used, or else the last one.
+    pub fn take(&mut self, pid: u32, deed: Deed<'_>) -> Option<Origin> {
+        let claims = self.by_process.get_mut(&pid)?;
+        let unused = claims.iter().position(|claim| !claim.is_used && claim.covers(deed));
+        let position = unused.or_else(|| claims.iter().rposition(|claim| claim.covers(deed)))?;
+        claims[position].is_used = true;
+        Some(claims[position].origin.clone())
+    }
+
+    /// For a deed whose process has gone or closed the socket: the only process that announced it.
+    pub fn sole_claimant(&self, deed: Deed<'_>) -> Option<u32> {
+        let announced = |claims: &VecDeque<Claim>| claims.iter().any(|claim| !claim.is_used && claim.covers(deed));
+        let mut claimants = self.by_process.iter().filter(|(_, claims)| announced(claims));
+        claimants.next().filter(|_| claimants.next().is_none()).map(|(pid, _)| *pid)
+    }
+
+    /// The line that started a child. One that is being started right now counts if it is the only one.
+    pub fn starter(&self, child: u32, parent: Option<u32>) -> Option<Origin> {
+        if let Some((_, origin)) = self.children.get(&child) {
+            return Some(origin.clone());
+        }
+        let mut open = self.by_process.get(&parent?)?.iter().filter(|claim| claim.is_about_child());
+        open.next().filter(|_| open.next().is_none()).map(|claim| claim.origin.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn origin(test: &str) -> Origin {
+        Origin { test: Some(test.into()), line: Some(3), ..Origin::default() }
+    }
+
+    #[test]
+    fn a_claim_never_covers_a_later_tests_connection() {
+        let mut claims = Claims::default();
+        let deed = |is_held| Deed::Connect { address: [203, 0, 113, 9].into(), name: None, port: 80, is_held };
+        for test in ["first", "second"] {
+            claims.add(7, What::Connect { host: "::ffff:203.0.113.9".into(), port: 80 }, origin(test));
+        }
+        assert_eq!(claims.take(8, deed(true)), None);
+        assert_eq!(claims.take(7, deed(true)), Some(origin("first")));
+        claims.void(7);
+        assert_eq!(claims.take(7, deed(true)), None);
+        assert_eq!(claims.take(7, deed(false)), Some(origin("second")));
+        assert_eq!(claims.take(7, deed(false)), None);
+    }
+
+    #[test]
+    fn a_child_keeps_its_line_and_loses_its_test_when_that_ends() {
+        let mut claims = Claims::default();
+        claims.add(7, What::Spawn { id: 1 }, origin("starts"));
+        assert_eq!(claims.starter(9, Some(7)), Some(origin("starts")));
+        claims.spawned(7, 1, Some(9));
+        assert_eq!(claims.starter(10, Some(7)), None);
+        claims.test_ended(7, &origin("starts"));
+        assert_eq!(claims.starter(9, None), Some(Origin { test: None, ..origin("starts") }));
+    }
+}

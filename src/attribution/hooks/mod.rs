@@ -1,0 +1,37 @@
+//! Puts the hooks into the sandbox so that they load by themselves.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+/// Read-only in the sandbox.
+pub const FOLDER: &str = "/.contain-tests";
+/// Writable in the sandbox. It holds the journal.
+pub const WRITABLE_FOLDER: &str = "/.contain-tests/run";
+pub const JOURNAL: &str = "journal";
+
+/// What the hooks read from `config.json`.
+#[derive(Serialize)]
+pub struct Config<'a> {
+    pub workspace: &'a Path,
+    /// The names of the secret-looking variables that were stripped.
+    pub secrets: &'a [String],
+}
+
+/// What installing the hooks may look at and change.
+pub struct Installation<'a> {
+    pub config: Config<'a>,
+    /// The tests' environment.
+    pub environment: &'a mut BTreeMap<OsString, OsString>,
+    /// Files for the sandbox. Each one's folder must be free of links. One that starts with `#!` is executable.
+    pub files: &'a mut Vec<(PathBuf, String)>,
+}
+
+pub fn install(installation: &mut Installation<'_>) {
+    // It fails only for a workspace whose path is not UTF-8, and without their settings the hooks stay idle.
+    if let Ok(config) = serde_json::to_string(&installation.config) {
+        installation.files.push((Path::new(FOLDER).join("config.json"), config));
+    }
+}

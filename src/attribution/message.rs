@@ -1,0 +1,78 @@
+//! What the hooks write to the journal: one JSON object a line, each appended with a single `write`.
+//!
+//! Nothing here is trusted. A message can add detail to a finding, and can never remove one or change a decision.
+
+use serde::Deserialize;
+
+/// Longer lines are skipped.
+pub const LONGEST_LINE: usize = 16 << 10;
+
+#[derive(Debug, Deserialize)]
+pub struct Message {
+    /// The writer, as the sandbox numbers it.
+    pub pid: u32,
+    #[serde(flatten)]
+    pub what: What,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+/// Where in the tests something comes from. A hook leaves out what it is not sure of.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Origin {
+    /// The test's name within its file, such as `TestCart::test_total[2]` or `cart > adds an item`.
+    pub test: Option<String>,
+    /// The absolute path of the file that defines the test.
+    pub test_file: Option<String>,
+    /// The innermost frame in the test's file, or else in the workspace's own code. Absolute.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "op", rename_all = "kebab-case")]
+pub enum What {
+    /// A test begins. This and `end` void the writer's earlier claims, except those for children.
+    Start,
+    /// A test is over, teardown included. For a failure the origin has the failing line. A file that fails to load
+    /// is a failure with no `test`. A run that a test itself starts reports no `end`, so that it is not counted.
+    End { outcome: Outcome, message: Option<String> },
+    /// Written before a `connect` or a first `sendto`. The last claim for a target stands until it is voided, so a
+    /// hook need not repeat it. `host` is the address or the name, whichever the hook knows.
+    Connect { host: String, port: u16 },
+    /// Written before a name is looked up.
+    Lookup { host: String },
+    /// Written before opening a hidden credential file, or a file for writing outside the writable folders.
+    Open { path: String },
+    /// Written before a child is started. `id` is unique within the writer.
+    Spawn { id: u64 },
+    /// Written once the child's pid is known, or without one if it could not be started.
+    Spawned { id: u64, child: Option<u32> },
+    /// The workspace's own code read a stripped, secret-looking variable and found it absent.
+    Env { name: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+/// For a connection with no claim, as a C library makes it, the packet is held while the supervisor sends this as a
+/// datagram to the abstract unix socket `contain-tests/PID`, if the process has one. The hook answers the sender
+/// with an [`Origin`] plus the same `id`.
+#[derive(Debug, serde::Serialize)]
+pub struct Question {
+    pub id: u64,
+    /// The socket's descriptor in that process.
+    pub fd: u32,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Answer {
+    pub id: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}

@@ -1,0 +1,185 @@
+//! Which process, test and line is behind what the kernel saw. An unknown stays unknown: it is never guessed.
+
+mod ask;
+mod claims;
+pub mod hooks;
+mod journal;
+mod message;
+mod outcomes;
+mod process;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::audit::{Audit, Deed, Witness};
+use crate::finding::{Culprit, Finding, Rule};
+use crate::sys::Beneath;
+use crate::sys::sockets::{self, Transport};
+use crate::sys::wiring::Probes;
+use ask::Asker;
+use claims::Claims;
+use journal::Journal;
+use message::{Message, Origin, What};
+pub use outcomes::Outcomes;
+use process::Processes;
+
+const MOST_ANCESTORS: usize = 16;
+const MOST_PATHS_REMEMBERED: usize = 4096;
+const LONGEST_TEXT: usize = 512;
+
+/// Turns a path that a hook mentions into that of an existing file, relative to the repository's root.
+pub type Locate = Box<dyn Fn(&str) -> Option<String>>;
+
+/// Runs on the gateway's thread.
+pub struct Attribution {
+    audit: Arc<Audit>,
+    processes: Processes,
+    diagnostics: OwnedFd,
+    asker: Asker,
+    locate: Locate,
+    located: RefCell<HashMap<String, Option<String>>>,
+    /// The secret-looking variables that were stripped.
+    secrets: Vec<String>,
+    journal: RefCell<Journal>,
+    claims: RefCell<Claims>,
+    outcomes: RefCell<Outcomes>,
+}
+
+impl Attribution {
+    pub fn new(
+        audit: Arc<Audit>,
+        proc: Beneath,
+        probes: Probes,
+        journal: File,
+        locate: Locate,
+        secrets: Vec<String>,
+    ) -> Self {
+        Self {
+            audit,
+            processes: Processes::new(proc),
+            diagnostics: probes.diagnostics,
+            asker: Asker::new(probes.asker),
+            locate,
+            located: RefCell::default(),
+            secrets,
+            journal: RefCell::new(Journal::new(journal)),
+            claims: RefCell::default(),
+            outcomes: RefCell::default(),
+        }
+    }
+
+    /// What a process's own hook does not know, the line that started it or one of its ancestors may tell.
+    fn culprit(&self, pid: u32, own: Origin) -> Culprit {
+        let process = self.name_of(pid);
+        if own.test.is_some() {
+            return Culprit { process, ..self.checked(&own) };
+        }
+        let lineage = std::iter::successors(Some((pid, self.processes.parent(pid))), |(_, parent)| {
+            parent.map(|parent| (parent, self.processes.parent(parent)))
+        });
+        let mut starters: Vec<_> = lineage
+            .take(MOST_ANCESTORS)
+            .filter_map(|(child, parent)| self.claims.borrow().starter(child, parent))
+            .collect();
+        starters.retain(|starter| starter.test.is_some() || (own.file.is_none() && starter.file.is_some()));
+        match starters.iter().find(|starter| starter.test.is_some()).or(starters.first()) {
+            Some(starter) => Culprit { process, is_child: true, ..self.checked(starter) },
+            None => Culprit { process, ..self.checked(&own) },
+        }
+    }
+
+    fn name_of(&self, pid: u32) -> Option<String> {
+        self.processes.name(pid).map(|name| self.audit.redact(&name).into_owned())
+    }
+
+    /// Keeps only paths that exist in the workspace.
+    fn checked(&self, origin: &Origin) -> Culprit {
+        let file = origin.file.as_deref().and_then(|path| self.in_repository(path));
+        let test = origin.test.as_ref().map(|name| {
+            match origin.test_file.as_deref().and_then(|path| self.in_repository(path)) {
+                Some(file) => format!("{file}::{name}"),
+                None => name.clone(),
+            }
+        });
+        Culprit { test, line: origin.line.filter(|line| *line > 0 && file.is_some()), file, ..Culprit::default() }
+    }
+
+    fn in_repository(&self, path: &str) -> Option<String> {
+        let mut located = self.located.borrow_mut();
+        if located.len() == MOST_PATHS_REMEMBERED {
+            located.clear();
+        }
+        located.entry(path.into()).or_insert_with(|| (self.locate)(path)).clone()
+    }
+
+    /// Reads what the hooks have written since the last call.
+    pub fn catch_up(&self) {
+        self.journal.borrow_mut().catch_up(|message| self.take(message));
+    }
+
+    fn take(&self, Message { pid, mut what, mut origin }: Message) {
+        if let Some(test) = &mut origin.test {
+            *test = self.audit.redact(test).chars().take(LONGEST_TEXT).collect();
+        }
+        let is_too_long = |text: &String| text.len() > LONGEST_TEXT;
+        origin.file.take_if(|path| is_too_long(path));
+        origin.test_file.take_if(|path| is_too_long(path));
+        match &mut what {
+            What::Start => {
+                self.claims.borrow_mut().void(pid);
+                let file = origin.test_file.and_then(|path| self.in_repository(&path));
+                file.into_iter().for_each(|file| self.outcomes.borrow_mut().began_in(file));
+            }
+            What::End { outcome, message } => {
+                self.claims.borrow_mut().void(pid);
+                self.claims.borrow_mut().test_ended(pid, &origin);
+                let message = message.take().unwrap_or_default();
+                let failure = || {
+                    (
+                        Culprit { process: self.name_of(pid), ..self.checked(&origin) },
+                        self.audit.redact(&message).into_owned(),
+                    )
+                };
+                self.outcomes.borrow_mut().count(*outcome, failure);
+            }
+            What::Spawned { id, child } => self.claims.borrow_mut().spawned(pid, *id, *child),
+            What::Env { name } if self.secrets.contains(name) => {
+                self.report_secret_read(name, self.culprit(pid, origin))
+            }
+            What::Env { .. } => {}
+            What::Connect { host: text, .. } | What::Lookup { host: text } | What::Open { path: text }
+                if is_too_long(text) => {}
+            _ => self.claims.borrow_mut().add(pid, what, origin),
+        }
+    }
+
+    fn report_secret_read(&self, name: &str, culprit: Culprit) {
+        let finding = Finding::new(Rule::SecretRead, name, culprit.did(&format!("read {name}, which was stripped")));
+        let fix = format!("Set a fake value in the test, or give {name} one with env.set or env.decoy.");
+        self.audit.finding(finding.with_fix(fix).by(culprit));
+    }
+
+    /// Call this when the tests have ended.
+    pub fn finish(&self) -> Outcomes {
+        self.catch_up();
+        Outcomes { has_gaps: self.journal.borrow().has_gaps, ..self.outcomes.take() }
+    }
+}
+
+impl Witness for Attribution {
+    fn behind_socket(&self, transport: Transport, from: SocketAddr, to: SocketAddr, deed: Deed<'_>) -> Culprit {
+        self.catch_up();
+        let holder =
+            sockets::inode(&self.diagnostics, transport, from, to).and_then(|inode| self.processes.holder_of(inode));
+        let Some(pid) = holder.map(|(pid, _)| pid).or_else(|| self.claims.borrow().sole_claimant(deed)) else {
+            return Culprit::default();
+        };
+        let claimed = self.claims.borrow_mut().take(pid, deed);
+        let origin = claimed.or_else(|| holder.and_then(|(pid, fd)| self.asker.ask(pid, fd)));
+        self.culprit(pid, origin.unwrap_or_default())
+    }
+}

@@ -1,0 +1,105 @@
+//! Decides what a lookup gets for an answer, and records it. Nothing here sends a packet.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use hickory_proto::op::{Query, ResponseCode};
+use hickory_proto::rr::RecordType;
+
+use super::Answer;
+use super::classify::{self, Kind};
+use crate::audit::{Decision, Deed, Event};
+use crate::finding::{Culprit, Finding, Rule};
+use crate::gateway::{Flow, Gateway};
+use crate::policy::{Name, Preset};
+use crate::sys::sockets::Transport;
+
+const NO_SUCH_NAME: Answer = Answer::Code(ResponseCode::NXDomain);
+
+struct Lookup<'a> {
+    transport: Transport,
+    flow: Flow,
+    /// In lower case, without the last dot.
+    text: &'a str,
+    shown: &'a str,
+    /// Absent for a query that only comes before the real one, and so does not count.
+    kind: Option<RecordType>,
+}
+
+impl Gateway {
+    pub(super) fn answer(&self, transport: Transport, flow: Flow, query: &Query) -> Answer {
+        let spelt = query.name.to_ascii();
+        let spelt = spelt.strip_suffix('.').unwrap_or(&spelt);
+        // Before the case is lost, or a secret in the name would no longer be recognised.
+        let shown = self.audit.redact(spelt).to_ascii_lowercase();
+        let lookup =
+            Lookup { transport, flow, text: &spelt.to_ascii_lowercase(), shown: &shown, kind: Some(query.query_type) };
+        let (answer, decision) = self.answer_for(&lookup);
+        self.audit.event(&Event::Dns { name: &shown, r#type: &query.query_type.to_string(), decision });
+        answer
+    }
+
+    fn answer_for(&self, lookup: &Lookup<'_>) -> (Answer, Decision) {
+        let text = lookup.text;
+        let name = Name::parse(text).ok().filter(|name| name.as_str() == text);
+        let has_rule = name.as_ref().is_some_and(|name| self.policy.mentions_name(name));
+        match (classify::kind(text, &self.dns.resolver.settings), name) {
+            (Kind::Loopback, _) => {
+                (Answer::Addresses(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]), Decision::Local)
+            }
+            (Kind::Nonexistent, _) | (Kind::Internal, None) => (NO_SUCH_NAME, Decision::Local),
+            (Kind::Internal, _) if !has_rule && *self.policy.preset == Preset::Private => {
+                (Answer::Forward, Decision::Allowed)
+            }
+            // The resolver goes on to ask for the name as the test wrote it.
+            (Kind::Searched(written), _) if !has_rule => {
+                let shown = lookup.shown.strip_suffix(&text[written.len()..]).unwrap_or(lookup.shown);
+                let (_, decision) = self.answer_for(&Lookup { text: written, shown, kind: None, ..*lookup });
+                (NO_SUCH_NAME, if decision == Decision::Denied { decision } else { Decision::Local })
+            }
+            (_, Some(name)) if self.policy.allows_name(&name) => (self.allow_lookup(name, lookup), Decision::Allowed),
+            (_, name) => (self.deny_lookup(name, lookup), Decision::Denied),
+        }
+    }
+
+    fn allow_lookup(&self, name: Name, lookup: &Lookup<'_>) -> Answer {
+        // Service records hint at real addresses, which stay closed.
+        if !matches!(lookup.kind, Some(RecordType::A | RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB)) {
+            return Answer::Forward;
+        }
+        let placeholders = self.dns.names.borrow_mut().look_up(name, lookup.shown, None);
+        placeholders.map(|addresses| Answer::Addresses(addresses.into())).unwrap_or_else(|| {
+            self.count_overflow();
+            Answer::Code(ResponseCode::ServFail)
+        })
+    }
+
+    fn deny_lookup(&self, name: Option<Name>, lookup: &Lookup<'_>) -> Answer {
+        let culprit =
+            self.witness.behind_socket(lookup.transport, lookup.flow.from, lookup.flow.to, Deed::Lookup(lookup.text));
+        let denied = Some((&culprit, lookup.kind));
+        match name.and_then(|name| self.dns.names.borrow_mut().look_up(name, lookup.shown, denied)) {
+            Some(addresses) => Answer::Addresses(addresses.into()),
+            // With no placeholder, no connection can follow. The query for IPv6 repeats the one for IPv4.
+            None => {
+                self.report_lookup(
+                    lookup.shown,
+                    culprit,
+                    lookup.kind.is_some_and(|kind| kind != RecordType::AAAA).into(),
+                );
+                NO_SUCH_NAME
+            }
+        }
+    }
+
+    pub(in crate::gateway) fn report_unused_lookups(&self) {
+        for (shown, culprit, count) in self.dns.names.borrow().denied_and_unused() {
+            self.report_lookup(shown, culprit.clone(), count);
+        }
+    }
+
+    fn report_lookup(&self, name: &str, culprit: Culprit, count: u64) {
+        let finding = Finding::new(Rule::DnsDenied, name, culprit.did(&format!("looked up {name}")));
+        let finding = finding.with_fix(format!("Mock this lookup, or add {name} to network.allow.")).by(culprit);
+        self.report_refusal(name, Finding { count, ..finding });
+    }
+}

@@ -1,0 +1,78 @@
+//! Puts the report together once the tests have ended.
+
+use std::path::Path;
+
+use super::budget::Limit;
+use super::prepare::Prepared;
+use super::supervise::{Context, Finished};
+use super::{advice, harvest, verdict};
+use crate::attribution::Outcomes;
+use crate::finding::{Level, Rule};
+use crate::report::{self, Counts, Note, Omitted, Reached, Report, Results, Sources};
+use crate::sandbox::{Failure, Step};
+
+/// Fills in all that is known even if it fails.
+pub fn assemble(
+    report: &mut Report,
+    context: &Context<'_>,
+    prepared: &Prepared,
+    finished: &mut Finished,
+) -> Result<(), Failure> {
+    let Context { policy, audit, places, .. } = *context;
+    let harvest = harvest::harvest(&finished.inside, places, policy, prepared, audit)?;
+    let sources = Sources::new(harvest.tree, &places.workspace, places.repository_root(), &places.cwd);
+    let (readers, tails): (Vec<_>, Vec<_>) =
+        finished.streams.drain(..).map(|heard| (heard.results, heard.tail)).unzip();
+    let mut results = report::collect(&sources, &harvest.reports, readers, &|text| audit.redact(text).into_owned());
+    report.notes = harvest.notes;
+    if results.counts.is_none() && results.findings.iter().all(|finding| finding.rule != Rule::TestFailed) {
+        take_from_hooks(&mut results, &mut finished.outcomes, &mut report.notes);
+    }
+    finished.limits.extend(harvest.hit_disk_cap.then_some(Limit::Disk));
+    verdict::record_limits(&finished.limits, &prepared.budget, audit);
+    verdict::record_leftovers(finished, audit);
+
+    let record = audit.close();
+    (report.tests, report.kept_files) = (results.counts, harvest.kept);
+    report.findings = record.findings.into_iter().chain(results.findings).collect();
+    report.findings.sort_by_key(|finding| finding.rank());
+    let omitted = record.omitted.into_iter().map(|(rule, level, count)| Omitted { rule, level, count });
+    report.omitted = omitted.chain(results.omitted).collect();
+    report.reached =
+        record.reached.into_iter().map(|((test, target), count)| Reached { test, target, count }).collect();
+    verdict::describe(report, finished, policy, record.events_dropped);
+    if finished.ending.as_ref().is_some_and(|ending| ending.status != 0) && finished.cancelled_by.is_none() {
+        report.notes.extend(advice::on_failure(&advice::Failed {
+            output: &String::from_utf8_lossy(&tails.join(&b'\n')),
+            removed_variables: &prepared.removed_variables,
+            policy,
+            route: finished.sandbox.route,
+            is_hidden: &|path: &Path| !prepared.plan.shows(path) && path.exists(),
+        }));
+    }
+    report.notes.extend(advice::on_discarded(&harvest.discarded));
+    finished.trouble.take().or(harvest.trouble).map_or(Ok(()), Err)?;
+    record.written.step("write events.jsonl")?;
+    verdict::decide(report, finished, *policy.fail_on);
+    Ok(())
+}
+
+/// A runner's own report is preferred, so that nothing counts twice.
+fn take_from_hooks(results: &mut Results, outcomes: &mut Outcomes, notes: &mut Vec<Note>) {
+    let counts = Counts { passed: outcomes.passed, failed: outcomes.failed, skipped: outcomes.skipped };
+    let unlisted = outcomes.failed - outcomes.failures.len() as u64;
+    results.omitted.extend((unlisted > 0).then_some(Omitted {
+        rule: Rule::TestFailed,
+        level: Level::Error,
+        count: unlisted,
+    }));
+    results.findings.append(&mut outcomes.failures);
+    if outcomes.has_gaps {
+        let text = "Some of the hooks' messages were unreadable, so test counts are missing and lines may be.".into();
+        notes.push(Note { level: Level::Notice, text });
+    } else if counts != Counts::default()
+        && results.findings.iter().all(|finding| finding.rule != Rule::ReportUnreadable)
+    {
+        results.counts = Some(counts);
+    }
+}
