@@ -160,6 +160,10 @@ impl NetworkPolicy {
         closed::why_closed(&host).is_some() || self.rules().any(|rule| rule.matches_host(&host))
     }
 
+    pub fn has_allow_rule_for_port(&self, port: u16) -> bool {
+        self.allow.iter().any(|rule| rule.ports().contains(&port))
+    }
+
     fn rules(&self) -> impl Iterator<Item = &NetRule> {
         let listed = self.allow.iter().chain(&self.deny).map(|rule| &rule.value);
         listed.chain(self.closed.iter().map(|closed| &closed.rule))

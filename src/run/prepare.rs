@@ -64,6 +64,7 @@ pub fn prepare(
         workspace: &places.workspace,
         cwd: &places.cwd,
         policy: &policy.files,
+        may_reach_registries: policy.network.has_allow_rule_for_port(443),
         mount_table: &mount_table,
         outer: &outer.0,
         passed: &environment.passed,

@@ -1,6 +1,6 @@
 //! Keeps git working in every kind of checkout, without the tokens and secret files that checkouts carry.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,7 @@ use crate::sys::read_small;
 const MOST_FOLDERS_SEARCHED: usize = 128;
 const MOST_ENTRIES_READ: usize = 1024;
 const DEEPEST: usize = 3;
+const MOST_LENDERS: usize = 32;
 const NEVER_HOLD_CHECKOUTS: [&str; 5] = [".git", "node_modules", "target", ".venv", "__pycache__"];
 const SECRET_IF_UNTRACKED: [&str; 4] = [".npmrc", ".pypirc", ".netrc", ".git-credentials"];
 
@@ -26,40 +27,46 @@ impl Planner<'_> {
         for repository in checkouts.iter().filter_map(|folder| Repository::at(folder)) {
             self.show_git_folders(&repository);
             self.clean_git_folder(&repository.common_dir, 0);
-            self.clean_config(&repository.git_dir.join("config.worktree"));
             if repository.root != workspace {
                 self.hide_secret_files(&repository.root, Some(&repository));
             }
         }
         self.hide_secret_files(workspace, Repository::around(workspace).as_ref());
         self.clean_config(Path::new("/etc/gitconfig"));
-        if let Some(home) = self.real_home.clone() {
-            for file in [".gitconfig", ".config/git/config", ".config/git/ignore", ".config/git/attributes"] {
-                self.copy_settings(&home.join(file), scrub::git_config);
-            }
-        }
     }
 
     /// A linked worktree or a submodule keeps its data outside, and a clone may borrow objects from another.
     fn show_git_folders(&mut self, repository: &Repository) {
         self.bring_back(&repository.common_dir, Access::Throwaway);
-        let objects = repository.common_dir.join("objects");
+        self.show_lenders(&repository.common_dir.join("objects"), &mut BTreeSet::new());
+    }
+
+    fn show_lenders(&mut self, objects: &Path, seen: &mut BTreeSet<PathBuf>) {
         for lender in read_small(objects.join("info/alternates")).unwrap_or_default().lines() {
-            if objects.join(lender).join("pack").is_dir() {
-                self.bring_back(&objects.join(lender), Access::ReadOnly);
+            let lender = objects.join(lender);
+            if seen.len() < MOST_LENDERS
+                && lender.join("pack").is_dir()
+                && lender.canonicalize().is_ok_and(|real| seen.insert(real))
+            {
+                self.bring_back(&lender, Access::ReadOnly);
+                self.show_lenders(&lender, seen);
             }
         }
     }
 
-    /// Submodules have folders of their own under `modules`, at any depth.
+    /// Submodules and linked worktrees have folders of their own, at any depth. A half-made one has no `HEAD`.
     fn clean_git_folder(&mut self, folder: &Path, depth: usize) {
-        let is_repository = folder.join("HEAD").exists();
-        if is_repository {
-            self.clean_config(&folder.join("config"));
+        self.clean_config(&folder.join("config"));
+        self.clean_config(&folder.join("config.worktree"));
+        if folder.join("credentials").is_file() {
             self.tree.hide(&folder.join("credentials"));
         }
+        let holders = match folder.join("HEAD").is_file() {
+            true => vec![folder.join("modules"), folder.join("worktrees")],
+            false => vec![folder.into()],
+        };
         if depth < 16 {
-            for inner in subfolders(&if is_repository { folder.join("modules") } else { folder.into() }) {
+            for inner in holders.iter().flat_map(|holder| subfolders(holder)) {
                 self.clean_git_folder(&inner, depth + 1);
             }
         }

@@ -1,8 +1,9 @@
 //! Known credential files, hidden wherever some folder around them is shown.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Planner;
+use super::tools::TOOLS;
 
 #[rustfmt::skip]
 pub const IN_HOME: &[&str] = &[
@@ -25,17 +26,13 @@ pub const IN_SYSTEM: &[&str] = &[
     "/etc/npmrc", "/etc/pip.conf", "/etc/mysql/debian.cnf", "/etc/credstore", "/etc/gitlab-runner",
 ];
 
-/// The credential files of tools whose folder a variable has moved.
-const IN_MOVED_FOLDERS: [(&str, &str); 3] =
-    [("CARGO_HOME", "credentials"), ("CARGO_HOME", "credentials.toml"), ("GRADLE_USER_HOME", "gradle.properties")];
-
 impl Planner<'_> {
     pub(super) fn hide_credentials(&mut self) {
         IN_SYSTEM.iter().for_each(|path| self.tree.hide(Path::new(path)));
         if let Some(home) = self.real_home.clone() {
             IN_HOME.iter().for_each(|path| self.tree.hide(&home.join(path)));
         }
-        let moved = IN_MOVED_FOLDERS.iter().filter_map(|(variable, file)| Some(self.outer_path(variable)?.join(file)));
+        let moved = self.in_moved_folders().into_iter();
         let named = self.around.credential_paths.iter().map(|path| self.around.cwd.join(path));
         for path in moved.chain(named).filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>() {
             let is_needed = path.is_dir() && (self.tree.has_mount_within(&path) || self.around.cwd.starts_with(&path));
@@ -43,5 +40,17 @@ impl Planner<'_> {
                 self.tree.hide(&path);
             }
         }
+    }
+
+    /// The credential files of tools whose folder a variable has moved.
+    fn in_moved_folders(&self) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for tool in TOOLS {
+            for folder in tool.variables.split_whitespace().filter_map(|name| self.outer_path(name)) {
+                let inner = IN_HOME.iter().filter_map(|file| Path::new(file).strip_prefix(tool.folder).ok());
+                files.extend(inner.map(|file| folder.join(file)));
+            }
+        }
+        files
     }
 }

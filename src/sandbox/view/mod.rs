@@ -1,11 +1,14 @@
 //! Decides the file view: an allow-list of the runner's folders, with masks over what is secret in them.
 
+mod cargo;
 mod checkout;
 mod credentials;
+mod maven;
 mod requests;
 mod scrub;
 mod system;
 mod toolchains;
+mod tools;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -26,6 +29,8 @@ pub struct Surroundings<'a> {
     pub workspace: &'a Path,
     pub cwd: &'a Path,
     pub policy: &'a FilesPolicy,
+    /// Whether the network policy could let a package manager fetch anything.
+    pub may_reach_registries: bool,
     pub mount_table: &'a [MountEntry],
     /// The caller's whole environment, and the part of it that the tests get.
     pub outer: &'a BTreeMap<OsString, OsString>,
@@ -55,11 +60,14 @@ struct Planner<'a> {
     real_home: Option<PathBuf>,
     /// Folders that no toolchain may bring back whole.
     protected: Vec<PathBuf>,
+    /// Never shown whole either, although a folder around one may be.
+    tool_folders: Vec<PathBuf>,
 }
 
 /// A later step wins over an earlier one.
 pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
-    let mut planner = Planner { around, tree: Tree::default(), real_home: None, protected: Vec::new() };
+    let mut planner =
+        Planner { around, tree: Tree::default(), real_home: None, protected: Vec::new(), tool_folders: Vec::new() };
     planner.show_system()?;
     planner.tree.put(around.workspace, Content::Folder { access: Access::Throwaway, masks: Vec::new() });
     planner.tree.add_links(&trace(around.workspace_as_given).step("open the workspace")?);

@@ -29,13 +29,55 @@ pub fn settings(text: &str) -> String {
     let is_secret = |line: &str| {
         let mut names =
             line.rsplit('=').skip(1).filter_map(|before| before.trim_end().rsplit([' ', '{', ',', '.']).next());
-        line.trim_start().starts_with('#') || names.any(|name| looks_secret(name.trim_matches('"')))
+        names.any(|name| looks_secret(name.trim_matches('"')))
     };
-    text.split_inclusive('\n').filter(|line| !is_secret(line)).map(without_url_credentials).collect()
+    let (mut clean, mut dropped) = (String::new(), Unclosed::default());
+    for line in text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')) {
+        if dropped.is_open() || is_secret(line) {
+            dropped.read(line);
+        } else {
+            clean += &without_url_credentials(line);
+        }
+    }
+    clean
+}
+
+/// Follows a TOML value over several lines.
+#[derive(Default)]
+struct Unclosed {
+    brackets: usize,
+    quote: Option<&'static str>,
+}
+
+impl Unclosed {
+    fn is_open(&self) -> bool {
+        self.brackets > 0 || self.quote.is_some()
+    }
+
+    fn read(&mut self, line: &str) {
+        let mut rest = line.as_bytes();
+        while let Some(&first) = rest.first() {
+            let mark = match self.quote {
+                Some(quote) => Some(quote).filter(|quote| rest.starts_with(quote.as_bytes())),
+                None => ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote.as_bytes())),
+            };
+            let mut step = mark.map_or(1, str::len);
+            match (self.quote, first) {
+                (quote, _) if mark.is_some() => self.quote = quote.xor(mark),
+                (Some("\"" | "\"\"\""), b'\\') => step = 2,
+                (None, b'[' | b'{') => self.brackets += 1,
+                (None, b']' | b'}') => self.brackets = self.brackets.saturating_sub(1),
+                (None, b'#') => break,
+                _ => {}
+            }
+            rest = rest.get(step..).unwrap_or_default();
+        }
+        self.quote = self.quote.filter(|quote| quote.len() > 1);
+    }
 }
 
 /// The user name goes too, since a token often stands there alone. Only ssh needs its user.
-fn without_url_credentials(line: &str) -> String {
+pub fn without_url_credentials(line: &str) -> String {
     let mut parts = line.split("://");
     let mut clean = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -61,6 +103,13 @@ mod tests {
         let clean = "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = https://git.example/a@b\n\
             \tpushurl = ssh://git@git.example/a\n[url \"https://git.example/\"]\n\tinsteadOf = gh:\n[hub]\n";
         assert_eq!(git_config(config), clean);
+    }
+
+    #[test]
+    fn a_secret_value_of_several_lines_goes_whole() {
+        let text =
+            "token = '''\nHIDDEN]\n'''\na = 1\ncredential-provider = [ # ]\n \"HIDDEN\\\"]\",\n]\nb = [\n 2,\n]\n";
+        assert_eq!(settings(text), "a = 1\nb = [\n 2,\n]\n");
     }
 
     #[test]

@@ -4,85 +4,34 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::tools::{Cleaner, NAMING_CACHES, NAMING_PROGRAMS, TOOLS, Tool};
 use super::tree::trace;
-use super::{Planner, scrub};
-use crate::sandbox::plan::Access;
+use super::{Planner, maven};
+use crate::sandbox::plan::{Access, Content};
 use crate::sys::{Beneath, read_small};
-
-/// A tool's folder never comes back whole, since tools keep their credentials there too.
-struct Tool {
-    /// The variable that moves the folder, if there is one.
-    variable: &'static str,
-    /// Relative to the home.
-    folder: &'static str,
-    programs: &'static [&'static str],
-    /// Writable, and thrown away.
-    caches: &'static [&'static str],
-    /// Copied without their credentials.
-    settings: &'static [&'static str],
-}
-
-const NONE: Tool = Tool { variable: "", folder: "", programs: &[], caches: &[], settings: &[] };
-
-#[rustfmt::skip]
-const TOOLS: &[Tool] = &[
-    Tool { variable: "RUSTUP_HOME", folder: ".rustup", programs: &["toolchains"], settings: &["settings.toml"], ..NONE },
-    Tool { variable: "CARGO_HOME", folder: ".cargo", programs: &["bin", "env"], caches: &["registry", "git"],
-           settings: &["config.toml", "config"] },
-    Tool { variable: "PYENV_ROOT", folder: ".pyenv", programs: &["bin", "libexec", "plugins", "pyenv.d", "shims", "version"],
-           caches: &["versions"], ..NONE },
-    Tool { variable: "NVM_DIR", folder: ".nvm", programs: &["versions", "alias", "nvm.sh", "nvm-exec"], ..NONE },
-    Tool { variable: "PYTHONUSERBASE", folder: ".local", programs: &["bin"], caches: &["lib"], ..NONE },
-    Tool { variable: "PIPX_HOME", folder: ".local/pipx", caches: &["venvs", "shared"], ..NONE },
-    Tool { variable: "GOPATH", folder: "go", programs: &["bin"], caches: &["pkg/mod", "pkg/sumdb"], ..NONE },
-    Tool { folder: ".m2", caches: &["repository", "wrapper"], settings: &["toolchains.xml"], ..NONE },
-    Tool { variable: "GRADLE_USER_HOME", folder: ".gradle", caches: &["caches", "wrapper", "jdks", "native"], ..NONE },
-    Tool { folder: ".npm", caches: &["_cacache", "_npx"], ..NONE },
-    Tool { folder: ".yarn", programs: &["bin"], caches: &["berry/cache"], ..NONE },
-    Tool { variable: "BUN_INSTALL", folder: ".bun", programs: &["bin"], caches: &["install/cache"], ..NONE },
-    Tool { variable: "VOLTA_HOME", folder: ".volta", programs: &["bin", "tools"], ..NONE },
-    Tool { variable: "RBENV_ROOT", folder: ".rbenv", programs: &["bin", "libexec", "rbenv.d", "shims", "version", "versions"], ..NONE },
-    Tool { variable: "ASDF_DATA_DIR", folder: ".asdf", programs: &["bin", "lib", "installs", "plugins", "shims"], ..NONE },
-    Tool { variable: "SDKMAN_DIR", folder: ".sdkman", programs: &["candidates"], ..NONE },
-    Tool { folder: ".nuget", caches: &["packages"], ..NONE },
-    Tool { folder: ".gem", caches: &["ruby"], ..NONE },
-    Tool { programs: &["sdk", ".tool-versions"], caches: &[".virtualenvs"], ..NONE },
-    Tool { folder: ".config", settings: &["go/env", "go/telemetry/mode"], ..NONE },
-    Tool { folder: ".local/share", programs: &["mise/installs", "mise/shims", "fnm/node-versions"],
-           caches: &["uv/python", "uv/tools", "pipx/venvs", "pipx/shared", "virtualenvs", "hatch/env", "pnpm/store", "gem/ruby"], ..NONE },
-    Tool { folder: ".cache", programs: &["puppeteer", "Cypress", "selenium"],
-           caches: &["uv", "pip", "pypoetry/virtualenvs", "go-build", "ms-playwright", "node", "node-gyp", "yarn", "deno"], ..NONE },
-];
-
-/// Variables that the tests get, and that name what a toolchain needs: one path, or a list of them.
-#[rustfmt::skip]
-const NAMING_PROGRAMS: &[&str] = &[
-    "JAVA_HOME", "GOROOT", "DOTNET_ROOT", "ANDROID_HOME", "GRADLE_HOME", "M2_HOME", "MAVEN_HOME", "LD_LIBRARY_PATH",
-    "PYTHONPATH", "NODE_PATH", "CLASSPATH", "PKG_CONFIG_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
-];
-#[rustfmt::skip]
-const NAMING_CACHES: &[&str] = &[
-    "VIRTUAL_ENV", "CONDA_PREFIX", "GOCACHE", "GOMODCACHE", "CARGO_TARGET_DIR", "PLAYWRIGHT_BROWSERS_PATH", "UV_CACHE_DIR",
-    "UV_PYTHON_INSTALL_DIR", "UV_TOOL_DIR", "UV_PROJECT_ENVIRONMENT", "PIP_CACHE_DIR", "NUGET_PACKAGES", "GEM_HOME",
-];
 
 /// A folder with one of these is an installation of one toolchain, and needed whole.
 const INSTALLATION_MARKS: [&str; 7] =
     ["pyvenv.cfg", "conda-meta", "lib/modules", "pkg/tool", "Cellar", "bin/m2.conf", "lib/rustlib"];
 const BESIDE_PROGRAMS: [&str; 5] = ["lib", "lib64", "libexec", "include", "share"];
+const KERNEL_AND_SERVICES: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 const MOST_LINKS_FOLLOWED: usize = 1000;
 
 impl Planner<'_> {
     pub(super) fn show_toolchains(&mut self) {
+        self.tool_folders = TOOLS.iter().flat_map(|tool| self.folders_of(tool)).collect();
         if let Some(cache) = self.outer_path("RUNNER_TOOL_CACHE") {
             self.bring_back(&cache, Access::ReadOnly);
         }
         TOOLS.iter().for_each(|tool| self.show_tool(tool));
-        for (names, access) in [(NAMING_CACHES, Access::Throwaway), (NAMING_PROGRAMS, Access::ReadOnly)] {
-            for path in names.iter().flat_map(|name| self.passed_paths(name)).collect::<Vec<_>>() {
-                self.bring_back(&path, access);
-            }
+        self.keep_cargo_offline();
+        self.show_moved_maven_cache();
+        for cache in NAMING_CACHES.iter().flat_map(|name| self.passed_paths(name)).collect::<Vec<_>>() {
+            self.show_cache(&cache);
+            self.make_room(&cache);
+        }
+        for path in NAMING_PROGRAMS.iter().flat_map(|name| self.passed_paths(name)).collect::<Vec<_>>() {
+            self.bring_back(&path, Access::ReadOnly);
         }
         for folder in self.passed_paths("PATH") {
             self.show_programs(&folder);
@@ -101,23 +50,77 @@ impl Planner<'_> {
         list.into_iter().flat_map(std::env::split_paths).filter(|path| path.is_absolute()).collect()
     }
 
+    fn moved_folders(&self, tool: &Tool) -> Vec<PathBuf> {
+        tool.variables.split_whitespace().flat_map(|name| self.passed_paths(name)).collect()
+    }
+
+    /// The one in use comes first. The usual one counts too, since some programs ignore the variable.
+    pub(super) fn folders_of(&self, tool: &Tool) -> Vec<PathBuf> {
+        let mut folders = self.moved_folders(tool);
+        folders.extend(self.real_home.as_ref().map(|home| home.join(tool.folder)));
+        folders.dedup();
+        folders
+    }
+
     fn show_tool(&mut self, tool: &Tool) {
-        let usual = self.real_home.as_ref().map(|home| home.join(tool.folder));
-        let Some(folder) =
-            self.passed_paths(tool.variable).into_iter().next().or(usual).filter(|folder| folder.exists())
-        else {
-            return;
-        };
-        for (names, access) in [(tool.programs, Access::ReadOnly), (tool.caches, Access::Throwaway)] {
-            names.iter().for_each(|name| self.bring_back(&folder.join(name), access));
+        for folder in self.moved_folders(tool) {
+            self.make_room(&folder);
         }
-        for file in tool.settings.iter().map(|name| folder.join(name)) {
-            self.copy_settings(&file, scrub::settings);
+        for folder in self.folders_of(tool).iter().filter(|folder| folder.exists()) {
+            tool.programs.iter().for_each(|name| self.bring_back(&folder.join(name), Access::ReadOnly));
+            tool.caches.iter().for_each(|name| self.show_cache(&folder.join(name)));
+            tool.settings.iter().for_each(|(name, clean)| self.copy_settings(&folder.join(name), *clean));
         }
     }
 
+    fn show_moved_maven_cache(&mut self) -> Option<()> {
+        let home = self.real_home.as_ref()?;
+        let settings = maven::settings(&read_small(home.join(".m2/settings.xml")).ok()?);
+        self.show_cache(&maven::local_repository(&settings, home.to_str()?)?);
+        Some(())
+    }
+
+    /// Images often keep caches among the read-only system folders, where they need an overlay of their own.
+    fn show_cache(&mut self, cache: &Path) {
+        let is_in_system = |path: &Path| {
+            ["/opt", "/usr/local"].iter().any(|folder| path.parent().is_some_and(|parent| parent.starts_with(folder)))
+                && path != Path::new("/usr/local/lib")
+        };
+        let Ok(traced) = cache.metadata().and_then(|_| trace(cache)) else { return };
+        if is_in_system(&traced.path)
+            && self.tree.shows(&traced.path)
+            && traced.path.is_dir()
+            && !traced.path.starts_with(self.around.workspace)
+            && !traced.has_link_in(self.around.workspace)
+            && !self.is_too_wide(&traced.path)
+            && !self.around.mount_table.iter().any(|mount| mount.point.starts_with(&traced.path))
+            && rustix::fs::access(&traced.path, rustix::fs::Access::WRITE_OK).is_ok()
+        {
+            self.tree.put(traced.path, Content::Folder { access: Access::Throwaway, masks: Vec::new() });
+        }
+        self.bring_back(cache, Access::Throwaway);
+    }
+
+    /// A variable may name a folder where the sandbox has nothing to write on. It gets an empty one there.
+    fn make_room(&mut self, folder: &Path) -> Option<()> {
+        let existing = folder.ancestors().find(|path| path.exists()).filter(|path| path.is_dir())?;
+        let traced = trace(existing).ok().filter(|traced| !traced.has_link_in(self.around.workspace))?;
+        let missing = folder.strip_prefix(existing).ok().filter(|rest| !rest.iter().any(|name| name == ".."))?;
+        let folder: PathBuf = traced.path.iter().chain(missing).collect();
+        let is_taken = KERNEL_AND_SERVICES.iter().any(|taken| folder.starts_with(taken))
+            || self.protected.iter().any(|protected| protected.starts_with(&folder));
+        if !is_taken && !self.tree.shows(&folder) {
+            self.tree.add_links(&traced);
+            if !self.tree.is_fresh(&folder) {
+                let name = format!("moved-{}", self.tree.mount_points().count());
+                self.tree.put(folder, Content::Fresh { name, mode: 0o700 });
+            }
+        }
+        Some(())
+    }
+
     /// Puts a cleaned copy of a settings file where programs will look for it.
-    pub(super) fn copy_settings(&mut self, file: &Path, clean: fn(&str) -> String) {
+    fn copy_settings(&mut self, file: &Path, clean: Cleaner) {
         if let Some((folder, name)) = file.parent().zip(file.file_name())
             && file.is_file()
             && let (Ok(folder), Ok(traced), Ok(text)) = (trace(folder), trace(file), read_small(file))
@@ -132,7 +135,7 @@ impl Planner<'_> {
         if let Some(Ok(traced)) = path.exists().then(|| trace(path))
             && !traced.has_link_in(self.around.workspace)
             && !traced.path.starts_with(self.around.workspace)
-            && !["/proc", "/sys", "/dev", "/run"].iter().any(|folder| traced.path.starts_with(folder))
+            && !KERNEL_AND_SERVICES.iter().any(|folder| traced.path.starts_with(folder))
             && (self.tree.shows(&traced.path) || !self.is_too_wide(&traced.path))
         {
             // It fails only for a socket or the like, which is no part of a toolchain.
@@ -141,9 +144,8 @@ impl Planner<'_> {
     }
 
     fn is_too_wide(&self, folder: &Path) -> bool {
-        let is_tools_folder = |home: &PathBuf| TOOLS.iter().any(|tool| home.join(tool.folder) == folder);
         self.protected.iter().any(|protected| protected.starts_with(folder))
-            || self.real_home.iter().any(is_tools_folder)
+            || self.tool_folders.iter().any(|tools| tools == folder)
     }
 
     /// Shows a folder of programs and, if it is the `bin` of an installation, what they load from beside it.

@@ -75,6 +75,11 @@ impl Tree {
         self.showing(path).is_some()
     }
 
+    /// Whether the path lies in a fresh folder, where the tests can make it themselves.
+    pub fn is_fresh(&self, path: &Path) -> bool {
+        matches!(path.ancestors().find_map(|path| self.mounts.get(path)), Some((Content::Fresh { .. }, _)))
+    }
+
     /// Makes the links that lead to a path work in the sandbox too.
     pub fn add_links(&mut self, traced: &Traced) {
         for (link, target) in &traced.links {
