@@ -5,6 +5,7 @@ mod claims;
 pub mod hooks;
 mod journal;
 mod message;
+mod native;
 mod outcomes;
 mod process;
 
@@ -24,6 +25,7 @@ use ask::Asker;
 use claims::Claims;
 use journal::Journal;
 use message::{Message, Origin, What};
+pub use native::NativeTest;
 pub use outcomes::Outcomes;
 use process::Processes;
 
@@ -31,8 +33,13 @@ const MOST_ANCESTORS: usize = 16;
 const MOST_PATHS_REMEMBERED: usize = 4096;
 const LONGEST_TEXT: usize = 512;
 
-/// Turns a path that a hook mentions into that of an existing file, relative to the repository's root.
-pub type Locate = Box<dyn Fn(&str) -> Option<String>>;
+/// Looks things up in the workspace's files. All paths that it returns are relative to the repository's root.
+pub trait Locate {
+    /// The existing file that a hook mentions.
+    fn file(&self, path: &str) -> Option<String>;
+    /// The test and its definition, if only one fits.
+    fn test(&self, test: &NativeTest) -> Option<Culprit>;
+}
 
 /// Runs on the gateway's thread.
 pub struct Attribution {
@@ -40,7 +47,7 @@ pub struct Attribution {
     processes: Processes,
     diagnostics: OwnedFd,
     asker: Asker,
-    locate: Locate,
+    locate: Box<dyn Locate>,
     located: RefCell<HashMap<String, Option<String>>>,
     /// The secret-looking variables that were stripped.
     secrets: Vec<String>,
@@ -55,7 +62,7 @@ impl Attribution {
         proc: Beneath,
         probes: Probes,
         journal: File,
-        locate: Locate,
+        locate: Box<dyn Locate>,
         secrets: Vec<String>,
     ) -> Self {
         Self {
@@ -92,6 +99,15 @@ impl Attribution {
         }
     }
 
+    /// A child is put down to a test only if that test has its parent process to itself.
+    fn native_test(&self, pid: u32, socket: Option<u32>) -> Option<Culprit> {
+        let lineage = std::iter::successors(Some(pid), |child| self.processes.parent(*child)).take(MOST_ANCESTORS);
+        let (runner, test) = lineage
+            .filter_map(|one| Some((one, native::running_in(&self.processes, one, socket, one == pid)?)))
+            .next()?;
+        Some(Culprit { process: self.name_of(pid), is_child: runner != pid, ..self.locate.test(&test)? })
+    }
+
     fn name_of(&self, pid: u32) -> Option<String> {
         self.processes.name(pid).map(|name| self.audit.redact(&name).into_owned())
     }
@@ -113,7 +129,7 @@ impl Attribution {
         if located.len() == MOST_PATHS_REMEMBERED {
             located.clear();
         }
-        located.entry(path.into()).or_insert_with(|| (self.locate)(path)).clone()
+        located.entry(path.into()).or_insert_with(|| self.locate.file(path)).clone()
     }
 
     /// Reads what the hooks have written since the last call.
@@ -180,6 +196,11 @@ impl Witness for Attribution {
         };
         let claimed = self.claims.borrow_mut().take(pid, deed);
         let origin = claimed.or_else(|| holder.and_then(|(pid, fd)| self.asker.ask(pid, fd)));
-        self.culprit(pid, origin.unwrap_or_default())
+        let culprit = self.culprit(pid, origin.unwrap_or_default());
+        if culprit.test.is_some() {
+            culprit
+        } else {
+            self.native_test(pid, holder.map(|(_, fd)| fd)).unwrap_or(culprit)
+        }
     }
 }

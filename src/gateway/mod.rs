@@ -22,6 +22,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
 use crate::audit::{Audit, Event, Witness};
+use crate::finding::{Finding, Rule};
 use crate::policy::NetworkPolicy;
 use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
@@ -132,6 +133,14 @@ impl Gateway {
         self.report_unused_lookups();
         let lost = self.queues.iter().chain(&self.datagrams).map(|socket| u64::from(sockets::dropped(socket)));
         let unhandled = lost.sum::<u64>() + self.overflow.get();
+        // What was lost on the way to a public address or to DNS may have been a violation.
+        let unjudged = [&self.queues[1], &self.datagrams[1], &self.datagrams[2]].map(sockets::dropped);
+        if let count @ 1.. = unjudged.into_iter().map(u64::from).sum() {
+            let message = "A flood of lookups or of packets to public addresses was dropped before it could be judged";
+            let finding =
+                Finding::new(Rule::EgressDenied, "(unknown)", message).with_fix("Mock the calls that make the flood.");
+            self.audit.finding(Finding { count, ..finding });
+        }
         if unhandled > 0 {
             self.audit.event(&Event::Dropped { of: "packets", count: Some(unhandled) });
         }

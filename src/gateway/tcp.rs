@@ -51,7 +51,10 @@ impl Gateway {
         for (id, packet) in queue::held(&datagram[..length]) {
             match Syn::parse(packet) {
                 Some(syn) => self.decide(Held { lane, id, syn }),
-                None => self.verdict(lane, id, None),
+                None => {
+                    self.count_overflow();
+                    self.verdict(lane, id, None);
+                }
             }
         }
         Ok(())

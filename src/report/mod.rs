@@ -10,7 +10,7 @@ mod text;
 pub use folder::{Folder, ReadError, read};
 pub use model::{Control, Counts, Note, Omitted, Reached, Report, SCHEMA, Usage, Verdict};
 pub use render::{headline, markdown, sarif, terminal};
-pub use results::{OutputReader, ReportFile, Results, collect};
+pub use results::{Definition, Definitions, OutputReader, ReportFile, Results, collect};
 pub use sources::Sources;
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FileType, Stat};
+
 use super::advice;
 use super::places::Places;
 use super::prepare::Prepared;
@@ -17,6 +19,7 @@ use crate::sys::Beneath;
 
 const MOST_KEPT_LISTED: usize = 1000;
 const MOST_REPORTS: usize = 10_000;
+const LONGEST_REPORT_PATH: usize = 512;
 const MOST_NOTES: usize = 10;
 /// Changed files are looked up in git's index in batches of this many.
 const BATCH: usize = 20_000;
@@ -87,7 +90,8 @@ impl Harvester<'_> {
         if change == Change::File {
             self.consider_as_report(path);
         }
-        let is_wanted = self.policy.files.write.covers(path);
+        let write = &self.policy.files.write;
+        let is_wanted = write.covers(path) || (change == Change::Unreadable && write.covers(&path.join("any")));
         // A later step runs this program with the token.
         let may_keep = || !keep::is_never_kept(path) && self.places.workspace.join(path) != self.own_program;
         if is_wanted && may_keep() {
@@ -96,8 +100,8 @@ impl Harvester<'_> {
         if change == Change::File && self.result.discarded.len() < MOST_NOTES {
             self.result.discarded.extend(advice::wanted_output(path).map(PathBuf::from));
         }
-        if change != Change::Folder
-            && self.changes.real.stat(path).is_ok()
+        let was_there = |real: Stat| change != Change::Folder || !FileType::from_raw_mode(real.st_mode).is_dir();
+        if self.changes.real.stat(path).is_ok_and(was_there)
             && let Some(in_repository) = self.places.in_repository(path)
         {
             self.edited.insert(in_repository, (path.into(), change));
@@ -111,7 +115,7 @@ impl Harvester<'_> {
         let named = self.policy.junit.covers(path);
         let is_xml = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("xml"));
         if named || (self.policy.junit.is_empty() && is_xml) {
-            if self.result.reports.len() < MOST_REPORTS {
+            if self.result.reports.len() < MOST_REPORTS && path.as_os_str().len() <= LONGEST_REPORT_PATH {
                 self.changes.make_readable(path);
                 self.result.reports.push(ReportFile { path: path.into(), named });
             } else {
@@ -119,7 +123,7 @@ impl Harvester<'_> {
                 self.audit.finding(Finding::new(
                     Rule::ReportUnreadable,
                     &*subject,
-                    format!("{subject} was not read: only {MOST_REPORTS} reports are"),
+                    format!("{subject} was not read: its path is too long, or there are over {MOST_REPORTS} reports"),
                 ));
             }
         }

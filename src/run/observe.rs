@@ -10,8 +10,9 @@ use rustix::fs::{Mode, OFlags};
 
 use super::prepare::{HOOKS_SCRATCH, Prepared};
 use super::supervise::Context;
-use crate::attribution::{Attribution, hooks};
-use crate::report::Sources;
+use crate::attribution::{Attribution, Locate, NativeTest, hooks};
+use crate::finding::Culprit;
+use crate::report::{Definition, Definitions, Sources};
 use crate::sandbox::Inside;
 use crate::sys::wiring::Probes;
 
@@ -29,7 +30,7 @@ pub fn attribution(
         File::from(inside.scratch.open_with(&journal, OFlags::RDONLY | OFlags::CREATE, Mode::RUSR | Mode::WUSR)?);
     let sources =
         Sources::new(inside.workspace.folder(here)?, &places.workspace, places.repository_root(), &places.cwd);
-    let locate = Box::new(move |path: &str| sources.resolve(path));
+    let locate = Box::new(Definitions::new(sources));
     let (audit, secrets) = (context.audit.clone(), prepared.stripped_secrets.clone());
     let attribution = Rc::new(Attribution::new(audit, inside.proc.folder(here)?, probes, journal, locate, secrets));
     let follower = attribution.clone();
@@ -40,4 +41,23 @@ pub fn attribution(
         }
     });
     Ok(attribution)
+}
+
+impl Locate for Definitions {
+    fn file(&self, path: &str) -> Option<String> {
+        self.sources.resolve(path)
+    }
+
+    fn test(&self, test: &NativeTest) -> Option<Culprit> {
+        let Definition { name, file, line } = match test {
+            NativeTest::Rust { program, name, is_cut } => self.rust(program, name, *is_cut),
+            NativeTest::Go { folder, name } => self.go(folder, name.as_deref()),
+        }?;
+        Some(Culprit {
+            test: Some(format!("{file}::{name}")),
+            file: Some(file.clone()),
+            line: Some(*line),
+            ..Culprit::default()
+        })
+    }
 }

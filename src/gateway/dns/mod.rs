@@ -101,7 +101,11 @@ impl Gateway {
                 self.refuse_other_protocol(Transport::Tcp, flow);
                 return Ok(());
             };
-            let answer = self.answer(Transport::Tcp, flow, &question.query);
+            let (answer, held) = (self.answer(Transport::Tcp, flow, &question.query), self.dns.forwarded.clone());
+            if Rc::strong_count(&held) > MOST_FORWARDED_AT_ONCE {
+                self.count_overflow();
+                return Ok(());
+            }
             let reply = self.reply(Question { largest_reply: u16::MAX.into(), ..question }, answer).await;
             client.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await?;
         }

@@ -10,10 +10,10 @@ use crate::policy::Name;
 use crate::sys::wiring::{OWN_V4, OWN_V6};
 
 /// For allowed names and for denied ones each, so that a flood of the one leaves room for the other.
-const MOST_NAMES: usize = 8192;
+const MOST_NAMES: usize = 4096;
 
 /// Of all names together. Past it, a further place that looks a name up is counted with the first.
-const MOST_ASKERS: usize = 8192;
+const MOST_ASKERS: usize = 4096;
 
 struct Entry {
     name: Name,

@@ -8,6 +8,8 @@ mod locate;
 mod message;
 mod output;
 
+pub use locate::definitions::{Definition, Definitions};
+
 use std::collections::BTreeSet;
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};

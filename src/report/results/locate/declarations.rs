@@ -83,24 +83,32 @@ impl<'a> Declarations<'a> {
         manifests.filter_map(|file| module(file)).collect()
     }
 
-    /// Nothing if a cap is reached: a part of the tree cannot show that a name is unique.
     fn index(&self, ending: &str, tests: fn(&str) -> Vec<(&str, u32)>) -> Option<Index<'a>> {
-        let (mut index, mut bytes_left, mut tests_left) = (Index::new(), MAX_SEARCH_BYTES, MAX_TESTS);
-        for file in self.sources.files().iter().filter(|file| file.ends_with(ending)) {
-            let source = self.source(file);
-            bytes_left = bytes_left.checked_sub(source.as_ref().map_or(MAX_SOURCE_BYTES as usize, String::len))?;
-            for (name, line) in tests(source.as_deref().unwrap_or_default()) {
-                tests_left = tests_left.checked_sub(1)?;
-                if name.len() <= MAX_NAME_BYTES {
-                    index.entry(name.into()).or_default().push((file, line));
-                }
+        let mut index = Index::new();
+        let complete = self.search(ending, |file, source| {
+            let found = tests(source);
+            for (name, line) in found.iter().filter(|(name, _)| name.len() <= MAX_NAME_BYTES) {
+                index.entry((*name).into()).or_default().push((file, *line));
             }
-        }
-        Some(index)
+            found.len()
+        });
+        complete.then_some(index)
+    }
+
+    /// Hands each source to `visit`, which says how many tests it holds. Returns false if a cap is reached: a part
+    /// of the tree cannot show that a name is unique.
+    pub fn search(&self, ending: &str, mut visit: impl FnMut(&'a str, &str) -> usize) -> bool {
+        let (mut bytes, mut tests) = (0, 0);
+        self.sources.files().iter().filter(|file| file.ends_with(ending)).all(|file| {
+            let source = self.source(file);
+            bytes += source.as_ref().map_or(MAX_SOURCE_BYTES as usize, String::len);
+            tests += visit(file, source.as_deref().unwrap_or_default());
+            bytes <= MAX_SEARCH_BYTES && tests <= MAX_TESTS
+        })
     }
 }
 
-fn rust_tests(source: &str) -> Vec<(&str, u32)> {
+pub fn rust_tests(source: &str) -> Vec<(&str, u32)> {
     let (mut tests, mut is_marked) = (Vec::new(), false);
     for (line, number) in source.lines().map(str::trim_start).zip(1..) {
         let attribute = line.strip_prefix("#[").and_then(|rest| rest.split([']', '(']).next());
@@ -113,7 +121,7 @@ fn rust_tests(source: &str) -> Vec<(&str, u32)> {
     tests
 }
 
-fn go_tests(source: &str) -> Vec<(&str, u32)> {
+pub fn go_tests(source: &str) -> Vec<(&str, u32)> {
     let functions = source
         .lines()
         .zip(1..)

@@ -2,6 +2,7 @@
 //! declaration, else the innermost line of any file in the repository.
 
 mod declarations;
+pub mod definitions;
 pub mod frames;
 
 use std::path::Path;
