@@ -43,6 +43,8 @@ inputs:
     description: Names or globs of variables to pass to the tests. One a line.
   env:
     description: Variables to set for the tests, as NAME=VALUE. One a line.
+  decoy:
+    description: Names or globs of variables to replace with random values, whose leaks are reported. One a line.
   workspace-mode:
     description: overlay (the default; writes are thrown away) or read-only.
   allow-read:
@@ -126,6 +128,7 @@ runs:
         CONTAIN_TESTS_INPUT_DENY_NET: ${{ inputs.deny-net }}
         CONTAIN_TESTS_INPUT_ALLOW_ENV: ${{ inputs.allow-env }}
         CONTAIN_TESTS_INPUT_ENV: ${{ inputs.env }}
+        CONTAIN_TESTS_INPUT_DECOY: ${{ inputs.decoy }}
         CONTAIN_TESTS_INPUT_WORKSPACE_MODE: ${{ inputs.workspace-mode }}
         CONTAIN_TESTS_INPUT_ALLOW_READ: ${{ inputs.allow-read }}
         CONTAIN_TESTS_INPUT_ALLOW_SOCKET: ${{ inputs.allow-socket }}

@@ -18,10 +18,12 @@ pub enum Level {
 pub enum Rule {
     EgressDenied,
     DnsDenied,
+    DecoyLeaked,
     LimitHit,
     TestFailed,
     SecretRead,
     WorkspaceModified,
+    NetworkSweep,
     ReportUnreadable,
     ProcessLeft,
 }
@@ -33,10 +35,12 @@ impl Rule {
         match self {
             Self::EgressDenied => ("egress-denied", Error, "A test tried to reach a host that the policy denies"),
             Self::DnsDenied => ("dns-denied", Error, "A test looked up a name that the policy denies"),
+            Self::DecoyLeaked => ("decoy-leaked", Error, "A decoy for a secret was sent, printed or kept"),
             Self::LimitHit => ("limit-hit", Error, "The run hit a cap"),
             Self::TestFailed => ("test-failed", Error, "A test failed"),
             Self::SecretRead => ("secret-read", Warning, "A test read a secret that was stripped"),
             Self::WorkspaceModified => ("workspace-modified", Warning, "A test changed a tracked file"),
+            Self::NetworkSweep => ("network-sweep", Warning, "A test searched the private network"),
             Self::ReportUnreadable => ("report-unreadable", Warning, "A test report could not be read"),
             Self::ProcessLeft => ("process-left", Notice, "A process outlived the command and was killed"),
         }

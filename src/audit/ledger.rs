@@ -7,7 +7,7 @@ use crate::finding::{Finding, Level, Rule};
 /// For each rule and level, so that a flood of one kind cannot hide another.
 const MOST_LISTED: usize = 500;
 
-type Identity = (Rule, Level, String, Option<String>, Option<String>, Option<u32>);
+type Identity = (Rule, Level, String, Option<String>, Option<String>, Option<u32>, Option<String>);
 
 #[derive(Default)]
 struct Tally {
@@ -26,7 +26,9 @@ impl Ledger {
     /// A count of 0 makes sure that the finding is there, without counting it again.
     pub fn add(&mut self, finding: Finding) {
         let Finding { rule, level, line, count, .. } = finding;
-        let identity = (rule, level, finding.subject.clone(), finding.test.clone(), finding.file.clone(), line);
+        // The subject of a leak does not say where it went, and another place is no repeat.
+        let place = (rule == Rule::DecoyLeaked).then(|| finding.message.clone());
+        let identity = (rule, level, finding.subject.clone(), finding.test.clone(), finding.file.clone(), line, place);
         let tally = self.tallies.entry((rule, level)).or_default();
         if let Some(&position) = self.positions.get(&identity) {
             self.findings[position].count += count;

@@ -41,6 +41,10 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Environment", allow_hyphen_values = true)]
     env: Vec<String>,
 
+    /// Give these variables random values of the same shape, and report where those turn up
+    #[arg(long, value_name = "GLOB", help_heading = "Environment")]
+    decoy: Vec<String>,
+
     /// overlay (writes work, and are thrown away) or read-only [default: overlay]
     #[arg(long, value_name = "MODE", help_heading = "Files")]
     workspace_mode: Option<String>,
@@ -100,6 +104,7 @@ impl PolicyOptions {
         layer.option(Key::NetworkDeny, self.deny_net);
         layer.option(Key::EnvAllow, self.allow_env);
         layer.option(Key::EnvSet, self.env);
+        layer.option(Key::EnvDecoy, self.decoy);
         layer.option(Key::FilesWorkspace, self.workspace_mode);
         layer.option(Key::FilesRead, self.allow_read);
         layer.option(Key::FilesSockets, self.allow_socket);

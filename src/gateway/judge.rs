@@ -14,6 +14,7 @@ use crate::sys::sockets::{self, Transport};
 use crate::sys::wiring::{OWN_V4, OWN_V6};
 
 /// An attempt to reach something outside the sandbox.
+#[derive(Clone)]
 pub struct Attempt {
     pub transport: Transport,
     pub flow: Flow,

@@ -2,9 +2,11 @@
 
 mod background;
 mod dns;
+mod inspect;
 mod judge;
 mod packet;
 mod relay;
+mod sweep;
 mod tcp;
 mod udp;
 
@@ -24,6 +26,7 @@ use tokio::sync::Notify;
 use crate::audit::{Audit, Event, Witness};
 use crate::finding::{Finding, Rule};
 use crate::policy::NetworkPolicy;
+use crate::secrets::Decoys;
 use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
 pub use dns::Settings as DnsSettings;
@@ -44,6 +47,8 @@ pub struct Gateway {
     audit: Arc<Audit>,
     witness: Rc<dyn Witness>,
     curiosity: judge::Curiosity,
+    decoys: Option<Arc<Decoys>>,
+    sweep: RefCell<sweep::Sweep>,
     dns: dns::Server,
     queues: [AsyncFd<OwnedFd>; 2],
     datagrams: [AsyncFd<OwnedFd>; 3],
@@ -69,6 +74,7 @@ impl Gateway {
         dns: DnsSettings,
         audit: Arc<Audit>,
         witness: Rc<dyn Witness>,
+        decoys: Option<Arc<Decoys>>,
     ) -> io::Result<Rc<Self>> {
         let dns = dns::Server::new(dns);
         let still_open = dns.resolver.close_by_address(&mut policy).await;
@@ -78,6 +84,8 @@ impl Gateway {
             audit,
             witness,
             curiosity: judge::Curiosity::new(),
+            decoys,
+            sweep: RefCell::default(),
             dns,
             still_open,
             queues: [watch(near)?, watch(far)?],
@@ -131,6 +139,7 @@ impl Gateway {
         while is_waiting(self.take_connection()) {}
         _ = tokio::time::timeout(LONGEST_DRAIN, self.undelivered.none_left()).await;
         self.report_unused_lookups();
+        self.sweep.take().finish().into_iter().for_each(|finding| self.audit.finding(finding));
         let lost = self.queues.iter().chain(&self.datagrams).map(|socket| u64::from(sockets::dropped(socket)));
         let unhandled = lost.sum::<u64>() + self.overflow.get();
         // What was lost on the way to a public address or to DNS may have been a violation.

@@ -11,8 +11,10 @@ use rustix::net::{RecvFlags, SocketFlags};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
+use super::inspect::Inspection;
 use super::judge::Attempt;
 use super::packet::{Syn, Unreachable};
+use super::relay::Inspect;
 use super::{Flow, Gateway};
 use crate::sys::queue;
 use crate::sys::sockets::Transport;
@@ -24,10 +26,15 @@ const DIAL_PATIENCE: Duration = Duration::from_secs(4);
 /// A client that gave up meanwhile never completes the handshake.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
+struct Server {
+    stream: TcpStream,
+    inspection: Option<Box<Inspection>>,
+}
+
 enum Pending {
     Dialling,
     /// With nothing dialled, the connection is for the gateway's DNS server.
-    Released(Option<TcpStream>, Instant),
+    Released(Option<Server>, Instant),
 }
 
 #[derive(Default)]
@@ -79,6 +86,7 @@ impl Gateway {
                 allowed => allowed,
             },
         };
+        attempt.iter().for_each(|attempt| self.sweep.borrow_mut().tried(attempt));
         if self.connections.open.get() + self.connections.pending.borrow().len() >= MOST_CONNECTIONS {
             self.count_overflow();
             return self.refuse(held, &held.syn.reset());
@@ -89,8 +97,9 @@ impl Gateway {
             match attempt {
                 None => gateway.release(held, None),
                 Some(attempt) => match gateway.dial(&attempt).await {
-                    Ok(server) => {
-                        gateway.release(held, Some(server));
+                    Ok(stream) => {
+                        gateway.release(held, Some(Server { stream, inspection: gateway.inspection(&attempt) }));
+                        gateway.sweep.borrow_mut().answered(flow.to);
                         gateway.reached(&attempt);
                     }
                     Err(error) => gateway.pass_on(held, &error),
@@ -115,7 +124,7 @@ impl Gateway {
         }
     }
 
-    fn release(self: &Rc<Self>, held: Held, server: Option<TcpStream>) {
+    fn release(self: &Rc<Self>, held: Held, server: Option<Server>) {
         let flow = held.syn.flow;
         self.connections.pending.borrow_mut().insert(flow, Pending::Released(server, Instant::now()));
         self.verdict(held.lane, held.id, Some(MARK_RELAY));
@@ -159,7 +168,16 @@ impl Gateway {
         self.connections.open.set(self.connections.open.get() + 1);
         tokio::task::spawn_local(async move {
             match server {
-                Some(server) => gateway.pipes.relay(&client, &server, delivery).await,
+                Some(Server { stream, inspection }) => {
+                    let mut look = inspection.map(|mut inspection| {
+                        let gateway = &gateway;
+                        move |bytes: &[u8]| Ok(gateway.inspect(&mut inspection, bytes))
+                    });
+                    gateway
+                        .pipes
+                        .relay(&client, &stream, delivery, look.as_mut().map(|look| look as Inspect<'_>))
+                        .await;
+                }
                 None => _ = Box::pin(gateway.serve_dns_stream(flow, client)).await,
             }
             gateway.connections.open.set(gateway.connections.open.get() - 1);

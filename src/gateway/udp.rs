@@ -12,6 +12,7 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::task::AbortHandle;
 
+use super::inspect::Inspection;
 use super::judge::Attempt;
 use super::{Flow, Gateway, packet};
 use crate::policy::Host;
@@ -25,6 +26,7 @@ struct Outlet {
     socket: Rc<UdpSocket>,
     replies: AbortHandle,
     last_used: Instant,
+    inspection: Option<Box<Inspection>>,
 }
 
 impl Drop for Outlet {
@@ -61,6 +63,7 @@ impl Gateway {
         let mut outlets = self.flows.outlets.borrow_mut();
         let Some(outlet) = outlets.get_mut(&flow) else { return false };
         outlet.last_used = Instant::now();
+        outlet.inspection.take_if(|inspection| self.inspect(inspection, payload).is_break());
         let socket = SockRef::from(&*outlet.socket);
         // A refusal concerns the datagram before, and has kept this one from being sent.
         if socket.send(payload).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
@@ -72,8 +75,9 @@ impl Gateway {
 
     fn send_first(self: &Rc<Self>, flow: Flow, attempt: Attempt, payload: &[u8]) {
         self.reached(&attempt);
+        self.sweep.borrow_mut().tried(&attempt);
         if let Host::Address(_) = attempt.target.host {
-            return self.open_and_send(flow, &[flow.to], payload);
+            return self.open_and_send(&attempt, &[flow.to], payload);
         }
         if Rc::strong_count(&self.flows.waiting) > MOST_WAITING_FOR_A_NAME {
             return self.count_overflow();
@@ -83,13 +87,14 @@ impl Gateway {
         tokio::task::spawn_local(async move {
             let addresses = gateway.addresses(&attempt).await.unwrap_or_default();
             if !gateway.send(flow, &payload) {
-                gateway.open_and_send(flow, &addresses, &payload);
+                gateway.open_and_send(&attempt, &addresses, &payload);
             }
             drop(held);
         });
     }
 
-    fn open_and_send(self: &Rc<Self>, flow: Flow, addresses: &[SocketAddr], payload: &[u8]) {
+    fn open_and_send(self: &Rc<Self>, attempt: &Attempt, addresses: &[SocketAddr], payload: &[u8]) {
+        let flow = attempt.flow;
         let Some(socket) = addresses.iter().find_map(|address| connected(*address).ok()).map(Rc::new) else {
             return self.inject(flow, &packet::datagram_refusal(flow));
         };
@@ -100,7 +105,8 @@ impl Gateway {
         {
             outlets.remove(&stalest);
         }
-        outlets.insert(flow, Outlet { socket, replies, last_used: Instant::now() });
+        outlets
+            .insert(flow, Outlet { socket, replies, last_used: Instant::now(), inspection: self.inspection(attempt) });
         drop(outlets);
         self.send(flow, payload);
     }
@@ -110,6 +116,7 @@ impl Gateway {
             let reply = || {
                 let mut buffer = self.buffer.borrow_mut();
                 let (length, _) = rustix::net::recv(&*socket, &mut buffer[..], rustix::net::RecvFlags::DONTWAIT)?;
+                self.sweep.borrow_mut().answered(flow.to);
                 Ok(packet::datagram_reply(flow, &buffer[..length]))
             };
             let packet = socket.async_io(Interest::READABLE | Interest::ERROR, reply).await;

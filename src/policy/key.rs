@@ -49,6 +49,7 @@ keys! {
     NetworkDeny: "network.deny", "deny-net", List;
     EnvAllow: "env.allow", "allow-env", List;
     EnvSet: "env.set", "env", Variables;
+    EnvDecoy: "env.decoy", "decoy", List;
     FilesWorkspace: "files.workspace", "workspace-mode", Single;
     FilesRead: "files.read", "allow-read", List;
     FilesSockets: "files.sockets", "allow-socket", List;

@@ -38,6 +38,7 @@ impl Layer {
                 Key::NetworkDeny => network.deny.extend(values.list(str::parse)?),
                 Key::EnvAllow => values.add_to(&mut env.allow, variable_pattern)?,
                 Key::EnvSet => env.set.extend(values.untrimmed(assignment)?),
+                Key::EnvDecoy => values.add_to(&mut env.decoy, variable_pattern)?,
                 Key::FilesWorkspace => {
                     files.workspace = values.choice(&[WorkspaceMode::Overlay, WorkspaceMode::ReadOnly])?;
                 }

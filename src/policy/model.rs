@@ -23,13 +23,19 @@ pub struct EnvPolicy {
     pub allow: Globs,
     /// Names and values; a later entry wins.
     pub set: Vec<Setting<(String, String)>>,
+    /// Names that get a random value in place of the real one.
+    pub decoy: Globs,
 }
 
 /// Leaves the values out, since they may be secrets.
 impl fmt::Debug for EnvPolicy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.set.iter().map(|entry| &entry.0).collect();
-        f.debug_struct("EnvPolicy").field("allow", &self.allow).field("set", &names).finish()
+        f.debug_struct("EnvPolicy")
+            .field("allow", &self.allow)
+            .field("set", &names)
+            .field("decoy", &self.decoy)
+            .finish()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::budget::Limit;
 use super::prepare::Prepared;
 use super::supervise::{Context, Finished};
-use super::{advice, harvest, verdict};
+use super::{advice, decoys, harvest, verdict};
 use crate::attribution::Outcomes;
 use crate::finding::{Level, Rule};
 use crate::report::{self, Counts, Note, Omitted, Reached, Report, Results, Sources};
@@ -25,6 +25,7 @@ pub fn assemble(
         finished.streams.drain(..).map(|heard| (heard.results, heard.tail)).unzip();
     let mut results = report::collect(&sources, &harvest.reports, readers, &|text| audit.redact(text).into_owned());
     report.notes = harvest.notes;
+    report.notes.extend(decoys::unmatched(policy, prepared.decoys.as_deref()));
     if results.counts.is_none() && results.findings.iter().all(|finding| finding.rule != Rule::TestFailed) {
         take_from_hooks(&mut results, &mut finished.outcomes, &mut report.notes);
     }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{FileType, Stat};
 
 use super::advice;
+use super::decoys;
 use super::places::Places;
 use super::prepare::Prepared;
 use crate::audit::{Audit, Event};
@@ -15,6 +17,7 @@ use crate::finding::{Finding, Level, Rule};
 use crate::policy::Policy;
 use crate::report::{Note, ReportFile};
 use crate::sandbox::{Cause, Change, Changes, Failure, Inside, Step, keep};
+use crate::secrets::Decoys;
 use crate::sys::Beneath;
 
 const MOST_KEPT_LISTED: usize = 1000;
@@ -61,6 +64,7 @@ pub fn harvest(
         policy,
         audit,
         own_program,
+        decoys: prepared.decoys.as_ref(),
         room: prepared.budget.disk,
         edited: BTreeMap::new(),
         result,
@@ -79,6 +83,7 @@ struct Harvester<'a> {
     policy: &'a Policy,
     audit: &'a Audit,
     own_program: PathBuf,
+    decoys: Option<&'a Arc<Decoys>>,
     room: u64,
     /// Existing paths that changed and are not kept, relative to the repository's root.
     edited: BTreeMap<PathBuf, (PathBuf, Change)>,
@@ -141,6 +146,11 @@ impl Harvester<'_> {
         match kept {
             Ok(()) if change == Change::File => {
                 self.audit.event(&Event::File { path: &self.audit.redact(&shown), action: "kept" });
+                if let Some(Err(error)) =
+                    self.decoys.map(|it| decoys::search_kept(it, &self.result.tree, path, self.audit))
+                {
+                    self.note(format!("{shown} was kept, but could not be searched for decoys: {error}."));
+                }
                 if self.result.kept.len() < MOST_KEPT_LISTED {
                     self.result.kept.push(shown.into_owned());
                 }

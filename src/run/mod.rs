@@ -3,6 +3,7 @@
 mod advice;
 mod assemble;
 mod budget;
+mod decoys;
 mod harvest;
 mod observe;
 mod output;

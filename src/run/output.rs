@@ -17,6 +17,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Outer;
 use super::budget::Limit;
+use super::decoys::OutputSearch;
 use super::supervise::News;
 use crate::github::Neutraliser;
 use crate::report::{self, OutputReader, Report, Verdict};
@@ -68,7 +69,13 @@ impl Streams {
     }
 
     /// Starts a thread for each stream, and returns how many will report their end.
-    pub fn relay(self, redactor: &Arc<Redactor>, cap: u64, news: &UnboundedSender<News>) -> io::Result<usize> {
+    pub fn relay(
+        self,
+        redactor: &Arc<Redactor>,
+        search: impl Fn() -> Option<OutputSearch>,
+        cap: u64,
+        news: &UnboundedSender<News>,
+    ) -> io::Result<usize> {
         if let Some(feeder) = self.feeder {
             thread::Builder::new().spawn(move || io::copy(&mut io::stdin(), &mut File::from(feeder)))?;
         }
@@ -83,15 +90,22 @@ impl Streams {
                 line: Vec::new(),
                 news: news.clone(),
             };
-            let (redactor, total) = (redactor.clone(), total.clone());
-            thread::Builder::new().spawn(move || pump(pipe.into(), sink, &redactor, &total, cap))?;
+            let (redactor, search, total) = (redactor.clone(), search(), total.clone());
+            thread::Builder::new().spawn(move || pump(pipe.into(), sink, &redactor, search, &total, cap))?;
         }
         Ok(count)
     }
 }
 
 /// Reads to the end even past the cap or a broken sink, so that the command is never left blocked.
-fn pump(mut pipe: File, mut sink: Sink, redactor: &Redactor, total: &AtomicU64, cap: u64) {
+fn pump(
+    mut pipe: File,
+    mut sink: Sink,
+    redactor: &Redactor,
+    mut search: Option<OutputSearch>,
+    total: &AtomicU64,
+    cap: u64,
+) {
     let (mut heard, mut redacting) = (Heard::default(), None);
     let (mut chunk, mut clean, mut is_cut) = (vec![0; CHUNK_BYTES], Vec::new(), false);
     loop {
@@ -103,6 +117,7 @@ fn pump(mut pipe: File, mut sink: Sink, redactor: &Redactor, total: &AtomicU64, 
         let room = cap.saturating_sub(total.fetch_add(length as u64, Ordering::Relaxed));
         let taken = &chunk[..length.min(usize::try_from(room).unwrap_or(usize::MAX))];
         heard.results.feed(taken);
+        search.iter_mut().for_each(|search| search.feed(taken));
         clean.clear();
         redacting.get_or_insert_with(|| redactor.stream()).push(taken, &mut clean);
         sink.write(&clean);

@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::budget::Budget;
 use super::places::{self, Places};
-use super::{Elevate, Outer, Program};
+use super::{Elevate, Outer, Program, decoys};
 use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
 use crate::policy::{Name, Policy};
 use crate::sandbox::{self, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Step, Surroundings};
-use crate::secrets::{Environment, looks_secret};
+use crate::secrets::{Decoys, Environment, looks_secret};
 use crate::sys::sockets::{self, Transport};
 use crate::sys::{Beneath, mounts, read_small};
 
@@ -34,6 +35,7 @@ pub struct Prepared {
     pub masked: Vec<PathBuf>,
     pub removed_variables: Vec<String>,
     pub stripped_secrets: Vec<String>,
+    pub decoys: Option<Arc<Decoys>>,
 }
 
 pub fn prepare(
@@ -49,7 +51,10 @@ pub fn prepare(
     let budget =
         Budget::new(&policy.limits, machine_memory(&Membership::current(&mount_table)), on_disk.then_some(free_disk));
 
-    let environment = Environment::filter(&outer.0, |name| policy.env.allow.matches(name), set);
+    let is_allowed = |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name);
+    let mut environment = Environment::filter(&outer.0, is_allowed, set);
+    let decoys = decoys::make(outer, policy)?;
+    decoys.iter().flat_map(|decoys| decoys.variables()).for_each(|(name, decoy)| environment.plant(name, decoy));
     let dns = DnsSettings::of_runner();
     let mut generated =
         Vec::from(dns.sandbox_files(|name| Name::parse(name).is_ok_and(|name| policy.network.mentions_name(&name))));
@@ -91,7 +96,15 @@ pub fn prepare(
         scratch: Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) },
         caps: budget.caps.clone(),
     };
-    Ok(Prepared { plan, budget, dns, masked: view.masked, removed_variables: environment.removed, stripped_secrets })
+    Ok(Prepared {
+        decoys,
+        plan,
+        budget,
+        dns,
+        masked: view.masked,
+        removed_variables: environment.removed,
+        stripped_secrets,
+    })
 }
 
 fn command_line(program: Program, generated: &mut Vec<(PathBuf, String)>) -> Vec<OsString> {

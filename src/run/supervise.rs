@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::Outer;
 use super::budget::Limit;
+use super::decoys::OutputSearch;
 use super::observe;
 use super::output::{Heard, Streams};
 use super::places::Places;
@@ -78,14 +79,23 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
     let (sandbox, inside, (wiring, probes)) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
     let attribution = observe::attribution(context, prepared, &inside, probes).step("start the observers")?;
     let network = context.policy.network.clone();
-    let gateway = Gateway::new(wiring, network, prepared.dns.clone(), context.audit.clone(), attribution.clone())
-        .await
-        .step("start the gateway")?;
+    let gateway = Gateway::new(
+        wiring,
+        network,
+        prepared.dns.clone(),
+        context.audit.clone(),
+        attribution.clone(),
+        prepared.decoys.clone(),
+    )
+    .await
+    .step("start the gateway")?;
     let inside = Arc::new(inside);
     let started = Instant::now();
     sandbox.start()?;
     gateway.serve();
-    let stream_count = streams.relay(context.redactor, prepared.budget.output, &sender).step("relay the output")?;
+    let search = || prepared.decoys.as_ref().map(|decoys| OutputSearch::new(decoys, context.audit));
+    let stream_count =
+        streams.relay(context.redactor, search, prepared.budget.output, &sender).step("relay the output")?;
     let watch = Watch::start(&inside, &prepared.budget, context.audit, sender).step("watch the caps")?;
 
     let finished = Finished {

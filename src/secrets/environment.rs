@@ -71,6 +71,12 @@ impl Environment {
         removed.sort();
         Environment { passed, removed, credential_paths }
     }
+
+    /// Puts a decoy in a variable's place. A credential file that the real value names stays hidden.
+    pub fn plant(&mut self, name: &str, decoy: &str) {
+        self.removed.retain(|removed| removed != name);
+        self.passed.insert(name.into(), decoy.into());
+    }
 }
 
 fn holds_secret(value: &str) -> bool {

@@ -1,11 +1,13 @@
 //! Which values are secret, and keeping them out of everything that we print or store.
 
 mod allow_list;
+mod decoy;
 mod environment;
 mod names;
 mod redact;
 mod values;
 
+pub use decoy::{Decoys, Search};
 pub use environment::Environment;
 pub use names::looks_secret;
 pub use redact::Redactor;

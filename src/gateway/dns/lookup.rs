@@ -11,6 +11,7 @@ use crate::audit::{Decision, Deed, Event};
 use crate::finding::{Culprit, Finding, Rule};
 use crate::gateway::{Flow, Gateway};
 use crate::policy::{Name, Preset};
+use crate::secrets::Decoys;
 use crate::sys::sockets::Transport;
 
 const NO_SUCH_NAME: Answer = Answer::Code(ResponseCode::NXDomain);
@@ -33,9 +34,25 @@ impl Gateway {
         let shown = self.audit.redact(spelt).to_ascii_lowercase();
         let lookup =
             Lookup { transport, flow, text: &spelt.to_ascii_lowercase(), shown: &shown, kind: Some(query.query_type) };
+        self.search_name(&lookup);
         let (answer, decision) = self.answer_for(&lookup);
         self.audit.event(&Event::Dns { name: &shown, r#type: &query.query_type.to_string(), decision });
         answer
+    }
+
+    fn search_name(&self, lookup: &Lookup<'_>) {
+        let Some(decoys) = &self.decoys else { return };
+        if matches!(classify::kind(lookup.text, &self.dns.resolver.settings), Kind::Loopback) {
+            return;
+        }
+        for name in decoys.search().feed(lookup.text.as_bytes()) {
+            let Flow { from, to } = lookup.flow;
+            let culprit = self.witness.behind_socket(lookup.transport, from, to, Deed::Lookup(lookup.text));
+            let finding = Decoys::leak(&name, culprit.did(&format!("put the decoy of {name} in a DNS name")));
+            // The query for IPv6 repeats the one for IPv4.
+            self.audit
+                .finding(Finding { count: (lookup.kind != Some(RecordType::AAAA)).into(), ..finding.by(culprit) });
+        }
     }
 
     fn answer_for(&self, lookup: &Lookup<'_>) -> (Answer, Decision) {

@@ -75,5 +75,11 @@ pub(super) fn holds_shape(text: &[u8]) -> bool {
     !spans.is_empty()
 }
 
+/// The public beginnings of known kinds of token.
+pub(super) fn token_prefixes() -> impl Iterator<Item = &'static str> {
+    let is_token = |kind: &tokens::Kind| matches!(kind, tokens::Kind::Token(..) | tokens::Kind::Word(..));
+    tokens::SHAPES.iter().filter(move |(_, kind)| is_token(kind)).map(|(prefix, _)| *prefix)
+}
+
 #[cfg(test)]
 mod tests;

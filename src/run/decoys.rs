@@ -1,0 +1,68 @@
+//! Plants the decoys that the policy asks for, and looks for them in the output and in kept files.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Outer;
+use crate::audit::Audit;
+use crate::finding::Level;
+use crate::policy::{Globs, Policy};
+use crate::report::Note;
+use crate::sandbox::{Failure, Step};
+use crate::secrets::{Decoys, Search};
+use crate::sys::Beneath;
+
+/// A value that the policy sets is meant as it is.
+pub fn make(outer: &Outer, policy: &Policy) -> Result<Option<Arc<Decoys>>, Failure> {
+    let is_set = |name: &str| policy.env.set.iter().any(|entry| entry.0 == name);
+    Decoys::new(&outer.0, |name| policy.env.decoy.matches(name) && !is_set(name))
+        .map_err(io::Error::other)
+        .step("make the decoys")
+}
+
+pub fn unmatched(policy: &Policy, decoys: Option<&Decoys>) -> impl Iterator<Item = Note> {
+    let planted = decoys.map_or(&[][..], Decoys::variables);
+    let is_used =
+        |pattern: &str| Globs::parse([pattern]).is_ok_and(|it| planted.iter().any(|(name, _)| it.matches(name)));
+    policy.env.decoy.patterns().filter(move |pattern| !is_used(pattern)).map(|pattern| Note {
+        level: Level::Notice,
+        text: format!(
+            "No decoy was made for {}: no variable of this step matches, or env.set gives its value.",
+            pattern.value
+        ),
+    })
+}
+
+/// Follows one of the command's streams.
+pub struct OutputSearch(Search, Arc<Audit>);
+
+impl OutputSearch {
+    pub fn new(decoys: &Arc<Decoys>, audit: &Arc<Audit>) -> Self {
+        Self(decoys.search(), audit.clone())
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        for name in self.0.feed(bytes) {
+            self.1.finding(Decoys::leak(&name, format!("The decoy of {name} appeared in the output")));
+        }
+    }
+}
+
+/// Searches the file's path and its bytes.
+pub fn search_kept(decoys: &Arc<Decoys>, tree: &Beneath, path: &Path, audit: &Audit) -> io::Result<()> {
+    let mut search = decoys.search();
+    let mut feed = |bytes: &[u8]| {
+        for name in search.feed(bytes) {
+            audit.finding(Decoys::leak(&name, format!("The decoy of {name} is in the kept file {}", path.display())));
+        }
+    };
+    feed(path.as_os_str().as_encoded_bytes());
+    let (mut file, mut chunk) = (tree.file(path)?, vec![0; 64 << 10]);
+    loop {
+        match file.read(&mut chunk)? {
+            0 => return Ok(()),
+            length => feed(&chunk[..length]),
+        }
+    }
+}
