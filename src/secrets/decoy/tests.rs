@@ -68,6 +68,7 @@ proptest! {
             let found: Vec<_> = form.as_bytes().chunks(chunk).flat_map(|bytes| search.feed(bytes)).collect();
             prop_assert_eq!(found, ["KEY"], "{} in {}", value, form);
         }
-        prop_assert!(decoys.search().feed(format!("{real} {}", plant(&real).1).as_bytes()).is_empty());
+        let others = format!("{real} {}", plant(&real).1);
+        prop_assert!(decoys.search().feed(others.as_bytes()).is_empty());
     }
 }
