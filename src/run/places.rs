@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Outer;
-use crate::sandbox::{Cause, Failure, Repository, Step};
+use crate::sandbox::{Cause, Failure, Repository, Step, keep};
 use crate::sys::random;
 
 pub struct Places {
@@ -43,16 +43,19 @@ impl Places {
     }
 }
 
-/// Whether `given`, which resolves to `resolved`, passes through a link that a pull request could have made.
+/// Whether `given`, which resolves to `resolved`, passes through a link that a pull request could have made,
+/// and ends outside the checkout or among git's and the workflows' own files.
 fn leads_out_of_checkout(given: &Path, resolved: &Path, outer: &Outer) -> bool {
     let job_folder = outer.text("GITHUB_WORKSPACE").and_then(|folder| Path::new(folder).canonicalize().ok());
+    // A trailing slash or dot would make the last link look like the folder that it leads to.
+    let given: PathBuf = given.components().collect();
     given.ancestors().filter(|path| path.is_symlink()).filter_map(|link| link.parent()?.canonicalize().ok()).any(
         |folder| {
             let checkout = job_folder
                 .clone()
                 .filter(|job| folder.starts_with(job))
                 .or_else(|| Some(Repository::around(&folder)?.root));
-            checkout.is_some_and(|checkout| !resolved.starts_with(checkout))
+            checkout.is_some_and(|checkout| resolved.strip_prefix(checkout).map_or(true, keep::is_never_kept))
         },
     )
 }

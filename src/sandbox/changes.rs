@@ -93,11 +93,14 @@ impl<'a> Changes<'a> {
 
     /// The upper layer does not list what a renamed folder holds, nor what a deleted and remade one lost.
     fn was_replaced(&self, folder: &Path) -> bool {
-        let Ok(real) = self.real.entries(folder) else { return true };
-        let mut untouched = real
-            .map(|(name, _)| folder.join(name))
-            .filter(|path| !self.is_masked(path) && self.upper.stat(path).is_err());
-        untouched.next().is_some_and(|path| self.merged.stat(&path).is_err())
+        let has_more = |one: &Beneath, other: &Beneath| {
+            let Ok(entries) = one.entries(folder) else { return true };
+            let mut untouched = entries
+                .map(|(name, _)| folder.join(name))
+                .filter(|path| !self.is_masked(path) && self.upper.stat(path).is_err());
+            untouched.next().is_some_and(|path| other.stat(&path).is_err())
+        };
+        has_more(&self.real, self.merged) || has_more(self.merged, &self.real)
     }
 
     fn visit_removed(&self, folder: &Path, visit: &mut dyn FnMut(&Path, Change)) {

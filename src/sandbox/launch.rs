@@ -77,6 +77,10 @@ impl Sandbox {
         let sent =
             sandbox.setup.channel.send(&ToSetup::Run { route, plan }, &[&streams[..], &[inits_end.as_fd()]].concat());
         drop(inits_end);
+        if let Some(error) = sent.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
+            let text = format!("cannot plan the sandbox: {error}; rename the file or folder whose name is not UTF-8");
+            return Err(Failure::new(Cause::Other, text));
+        }
         let (meters, sockets) = match sent.and_then(|()| sandbox.setup.channel.receive::<FromSetup>()) {
             Ok((meters, sockets)) => (meters?, sockets),
             Err(_) => return Err(sandbox.setup.last_words()),
@@ -158,6 +162,8 @@ impl Setup {
 
     /// Why a setup stage that never answered has ended: as a rule, sudo refused.
     fn last_words(&mut self) -> Failure {
+        // One that is still alive keeps its standard error open until we hang up.
+        self.channel.hang_up();
         let mut words = String::new();
         self.process.stderr.take().into_iter().for_each(|stderr| _ = stderr.take(4096).read_to_string(&mut words));
         let words = words.split_whitespace().collect::<Vec<_>>().join(" ");

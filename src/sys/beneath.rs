@@ -59,8 +59,11 @@ impl Beneath {
         match (self.folder(path), path.parent().zip(path.file_name())) {
             (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
                 let parent = self.make_folder(parent, 0o755)?;
-                fs::mkdirat(&parent, name, Mode::from_raw_mode(mode))?;
-                parent.folder(Path::new(name))
+                match fs::mkdirat(&parent, name, Mode::from_raw_mode(mode)) {
+                    // Parallel runs keep their outputs in the same folders.
+                    Ok(()) | Err(Errno::EXIST) => parent.folder(Path::new(name)),
+                    Err(error) => Err(error.into()),
+                }
             }
             (opened, _) => opened,
         }

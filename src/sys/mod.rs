@@ -11,6 +11,7 @@ pub mod sockets;
 pub mod wiring;
 
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 pub use beneath::Beneath;
@@ -24,6 +25,8 @@ fn check<T: Copy + Into<i64>>(result: T) -> io::Result<T> {
 /// reader feel its way in many small reads.
 pub fn read_small(path: impl AsRef<Path>) -> io::Result<String> {
     let mut content = Vec::with_capacity(8 << 10);
-    std::fs::File::open(path)?.take(16 << 20).read_to_end(&mut content)?;
+    // A named pipe in a checkout must not stall the run.
+    let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    file.take(16 << 20).read_to_end(&mut content)?;
     Ok(String::from_utf8_lossy(&content).into_owned())
 }

@@ -12,8 +12,17 @@ use super::check;
 
 /// Adds restrictions to a mount and, if `recursive`, to all mounts beneath it.
 pub fn restrict(mount: impl AsFd, restrictions: MountAttrFlags, recursive: bool) -> io::Result<()> {
-    // The fields of `struct mount_attr`, of which we set `attr_set`.
-    let attributes: [u64; 4] = [restrictions.bits().into(), 0, 0, 0];
+    set_attributes(mount, [restrictions.bits().into(), 0, 0, 0], recursive)
+}
+
+/// Makes a mount that is not yet attached show its files' owners as this user namespace maps them.
+pub fn map_owners(mount: impl AsFd, namespace: impl AsFd) -> io::Result<()> {
+    let namespace = namespace.as_fd().as_raw_fd() as u64;
+    set_attributes(mount, [MountAttrFlags::MOUNT_ATTR_IDMAP.bits().into(), 0, 0, namespace], false)
+}
+
+/// Takes the fields of `struct mount_attr`: flags to set, flags to clear, propagation and a user namespace.
+fn set_attributes(mount: impl AsFd, attributes: [u64; 4], recursive: bool) -> io::Result<()> {
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (mount, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
     // SAFETY: the kernel reads an empty C string and `size` bytes of `attributes`, and keeps neither.

@@ -28,6 +28,8 @@ pub fn become_user(uid: u32, gid: u32) -> io::Result<()> {
 
 /// Gives up every capability for good, even for uid 0 and across `execve`.
 pub fn drop_capabilities() -> io::Result<()> {
+    // Until now the capabilities have kept this user's other processes from tracing us. `execve` resets this.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
     // By number, so that capabilities newer than this code go too; the kernel says EINVAL past its last one.
     for capability in 0..64 as libc::c_ulong {

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.inside import SECRET
 from harness.job import HOME
 
 
@@ -27,3 +28,18 @@ def test_a_container_with_mounted_files_in_etc_and_temporary_folders_on_an_overl
     assert run.answer[:3] == ["lab-box\n", "pong", "written"]
     assert run.answer[3] in ("EROFS", "EACCES")
     assert (job.workspace / "kept").read_text() == "changed"
+
+
+def test_a_checkout_that_the_policy_shows_is_cleaned_too(job):
+    job.write("app/main.py", "")
+    probe = job.probe("answer([read('../README.md'), leaks('../.git/config'), leaks('../.env')])")
+    assert job.contain(probe, "--workspace", ".", "--allow-read", "..", cwd="app").answer == ["shop\n", False, False]
+    assert job.bare(probe, cwd="app").answer == ["shop\n", True, True]
+
+
+def test_the_target_of_a_linked_credential_folder_is_hidden(job):
+    job.write(HOME / "data/cloud/token", f"{SECRET}-linked")
+    (HOME / ".azure").symlink_to("data/cloud")
+    probe = job.probe(f"answer(leaks('{HOME}/data/cloud/token'))")
+    assert job.contain(probe, "--allow-read", "~/data").answer is False
+    assert job.bare(probe).answer is True

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, OpenTreeFlags};
 
 use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, new_mount, open_source, tmpfs};
+use crate::sandbox::plan::Plan;
 use crate::sys::Beneath;
 use crate::sys::mounts::restrict;
 
@@ -16,8 +17,17 @@ const INERT: MountAttrFlags = HARMLESS.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 const PROC_READ_ONLY: [&str; 9] =
     ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "driver", "dynamic_debug"];
 /// These tell of the runner's other processes, keys and memory.
-const PROC_BLANK: [&str; 7] =
-    ["keys", "timer_list", "sched_debug", "vmallocinfo", "kpageflags", "kpagecount", "latency_stats"];
+const PROC_BLANK: [&str; 9] = [
+    "keys",
+    "timer_list",
+    "sched_debug",
+    "vmallocinfo",
+    "kpageflags",
+    "kpagecount",
+    "kpagecgroup",
+    "slabinfo",
+    "latency_stats",
+];
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEV_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
@@ -27,9 +37,9 @@ const DEV_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
 ];
 
-pub fn proc(place: &Beneath, network_settings: &[(String, String)]) -> io::Result<()> {
+pub fn proc(place: &Beneath, plan: &Plan) -> io::Result<()> {
     let proc = Beneath::from(attach(new_mount("proc", &[], INERT)?, place)?);
-    for (name, value) in network_settings {
+    for (name, value) in &plan.network_settings {
         let setting = proc.open_with(&Path::new("sys/net").join(name), OFlags::WRONLY, Mode::empty())?;
         File::from(setting).write_all(value.as_bytes())?;
     }
@@ -37,7 +47,16 @@ pub fn proc(place: &Beneath, network_settings: &[(String, String)]) -> io::Resul
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         opened => Some(opened),
     };
-    for entry in PROC_READ_ONLY.iter().filter_map(present) {
+    // Their owner may change the modes of these entries, and the kernel keeps one mode for the whole machine.
+    let mut owned = Vec::new();
+    if plan.caller.uid == 0 {
+        let shared = proc.entries(Path::new(""))?.filter(|(_, kind)| *kind != FileType::Symlink);
+        owned.extend(shared.filter_map(|(name, _)| name.into_string().ok()));
+        owned.retain(|name| name.parse::<u32>().is_err() && !PROC_BLANK.contains(&name.as_str()));
+    }
+    let read_only =
+        if owned.is_empty() { PROC_READ_ONLY.into() } else { Vec::from_iter(owned.iter().map(String::as_str)) };
+    for entry in read_only.iter().filter_map(present) {
         let entry = entry?;
         attach(copy_mount(&entry, INERT | READ_ONLY)?, &entry)?;
     }

@@ -12,6 +12,7 @@ mod namespaces;
 mod network;
 mod overlay;
 mod root;
+mod root_caller;
 mod seccomp;
 mod setup;
 

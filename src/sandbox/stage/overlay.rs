@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
 
-use super::mounting::{HARMLESS, READ_ONLY, new_mount, write_file};
+use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, new_mount, write_file};
+use super::root_caller;
 use crate::sandbox::channel::Route;
 use crate::sandbox::plan::{Access, Mask, Scratch};
 use crate::sys::Beneath;
@@ -30,6 +31,19 @@ impl Layers {
         Self { route, own_identity, scratch, staging, count: 0 }
     }
 
+    /// Whether an overlay can be mounted with the rights of a user who owns nothing.
+    pub fn can_mount_as_nobody(&self) -> bool {
+        // The kernel ignores an id that this user namespace lacks, and says nothing.
+        self.route == Route::Root && with_identity(NOBODY, || set_file_identity(NOBODY.0, NOBODY.1)) == NOBODY
+    }
+
+    /// A view of `source` in which the files of `owner` belong to root.
+    pub fn as_roots(&self, source: &Beneath, owner: u32) -> io::Result<Beneath> {
+        let view = copy_mount(source, HARMLESS | READ_ONLY)?;
+        crate::sys::mounts::map_owners(&view, root_caller::swapping_namespace(owner)?)?;
+        Ok(attach(view, &self.staging.make_folder(&self.name("mapped"), 0o700)?)?.into())
+    }
+
     /// Returns the overlay, not yet attached.
     pub fn mount(
         &mut self,
@@ -45,6 +59,8 @@ impl Layers {
             Access::ReadOnly | Access::Public => {
                 // Even when empty, since an overlay needs two layers.
                 let top = self.mask_layer(&self.staging, source, masks)?;
+                // Without this, a folder that the caller may not enter would open with the mounter's rights.
+                imitate(&top, Path::new("."), &self.top_folder(source, access)?)?;
                 let layers = format!("{}:{}", path_of(&top), path_of(source));
                 let mount = || new_mount("overlay", &[("lowerdir", &layers)], HARMLESS | READ_ONLY);
                 if access == Access::Public && self.route == Route::Root {
@@ -62,7 +78,7 @@ impl Layers {
         let lower = top.iter().chain([source]).map(path_of).collect::<Vec<_>>().join(":");
         let name = if is_workspace { Scratch::workspace_changes().into() } else { self.name("upper") };
         let upper = self.scratch.make_folder(&name, 0o700)?;
-        imitate(&self.scratch, &name, &fs::fstat(source)?)?;
+        imitate(&self.scratch, &name, &self.top_folder(source, Access::Throwaway)?)?;
         let work = self.scratch.make_folder(&self.name("work"), 0o700)?;
         // Renaming a folder that existed before takes `redirect_dir`, which only real root gets.
         let variant = if self.route == Route::Rootless { ("userxattr", "") } else { ("redirect_dir", "on") };
@@ -76,6 +92,15 @@ impl Layers {
             }
             _ => Err(error),
         })
+    }
+
+    /// Root may use any folder, which its tests may only as the owner. A container job's workspace is the runner's.
+    fn top_folder(&self, source: &Beneath, access: Access) -> io::Result<Stat> {
+        let mut facts = fs::fstat(source)?;
+        if self.route == Route::Root && access != Access::Public {
+            facts.st_uid = 0;
+        }
+        Ok(facts)
     }
 
     fn name(&self, role: &str) -> PathBuf {

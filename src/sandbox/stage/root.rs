@@ -11,8 +11,10 @@ use rustix::io::Errno;
 use rustix::mount;
 use rustix::thread::Gid;
 
-use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, make_file, new_mount, open_source, tmpfs, write_file};
-use super::{kernel_folders, overlay};
+use super::mounting::{
+    HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, new_mount, open_source, tmpfs, write_file,
+};
+use super::{kernel_folders, overlay, root_caller};
 use crate::sandbox::channel::Route;
 use crate::sandbox::failure::{Cause, Failure, Step};
 use crate::sandbox::plan::{Access, Content, Mask, Mount, Plan, Writable};
@@ -31,10 +33,9 @@ pub fn build(route: Route, plan: &Plan) -> Result<View, Failure> {
     let private = mount::MountPropagationFlags::PRIVATE | mount::MountPropagationFlags::REC;
     mount::mount_change("/", private).step("make mounts private")?;
     let mut builder = Builder::new(route, plan).step("mount the sandbox's root")?;
-    let mut skipped = Vec::new();
     for entry in &plan.mounts {
         match builder.add(entry).step(format_args!("show {} in the sandbox", entry.path.display())) {
-            Err(failure) if entry.optional => skipped.push(failure),
+            Err(failure) if entry.optional => builder.skipped.push(failure),
             // Containers mask parts of these two, and the kernel then keeps a user namespace from mounting them.
             Err(failure) if route == Route::Rootless && matches!(entry.content, Content::Proc | Content::Sys) => {
                 return Err(Failure { cause: Cause::Privilege, ..failure });
@@ -42,12 +43,15 @@ pub fn build(route: Route, plan: &Plan) -> Result<View, Failure> {
             result => result?,
         }
     }
+    let sealed = builder.to_seal.iter().try_for_each(|mount| restrict(mount, READ_ONLY, false));
+    sealed.step("make the root read-only")?;
+    let mut workspace = builder.root.folder(relative(&plan.workspace)).step("open the workspace in the sandbox")?;
     if let Some(writable) = &plan.writable_only {
+        // The supervisor gets a copy without the writable mounts, which it could not enter once the sandbox has ended.
+        workspace = copy_mount(&workspace, HARMLESS).step("open the workspace in the sandbox")?.into();
         builder.seal_workspace(writable).step("make the workspace read-only")?;
     }
-    let Builder { root, layers, to_seal, .. } = builder;
-    to_seal.iter().try_for_each(|mount| restrict(mount, READ_ONLY, false)).step("make the root read-only")?;
-    let workspace = root.folder(relative(&plan.workspace)).step("open the workspace in the sandbox")?;
+    let Builder { root, layers, skipped, .. } = builder;
     let proc = root.folder(Path::new("proc")).step("open /proc in the sandbox")?;
     pivot(&root).step("switch to the sandbox's root")?;
     Ok(View { workspace, scratch: layers.scratch, proc, skipped })
@@ -66,6 +70,7 @@ struct Builder<'a> {
     layers: overlay::Layers,
     /// Folders that turn read-only once the mount points in them exist.
     to_seal: Vec<OwnedFd>,
+    skipped: Vec<Failure>,
 }
 
 impl<'a> Builder<'a> {
@@ -75,6 +80,9 @@ impl<'a> Builder<'a> {
             rustix::thread::set_thread_groups(
                 &plan.caller.groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>(),
             )?;
+        } else if route == Route::Root && !rustix::process::getgroups()?.is_empty() {
+            // Root needs none, and they would open its groups' files in a folder that is mounted as nobody.
+            rustix::thread::set_thread_groups(&[])?;
         }
         let own_identity = privilege::set_file_identity(plan.caller.uid, plan.caller.gid);
         let mut scratch = Beneath::from(open_source(&plan.scratch.path)?);
@@ -89,6 +97,7 @@ impl<'a> Builder<'a> {
             root: root.into(),
             layers: overlay::Layers::new(route, own_identity, scratch, staging),
             to_seal,
+            skipped: Vec::new(),
         })
     }
 
@@ -108,7 +117,7 @@ impl<'a> Builder<'a> {
                 self.attach_folder(copy_mount(&folder, HARMLESS)?, path).map(drop)
             }
             Content::Empty => self.add_empty(path),
-            Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, &self.plan.network_settings),
+            Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, self.plan),
             Content::Sys => kernel_folders::sys(&self.root.make_folder(place, 0o755)?),
             Content::Dev => kernel_folders::dev(&self.root.make_folder(place, 0o755)?, self.plan.caps.memory.value),
         }
@@ -116,16 +125,51 @@ impl<'a> Builder<'a> {
 
     fn add_folder(&mut self, path: &Path, access: Access, masks: &[Mask]) -> io::Result<()> {
         let source = Beneath::from(open_source(path)?);
-        match self.layers.mount(&source, access, masks, path == self.plan.workspace) {
+        let mut masks = masks.to_vec();
+        if access == Access::Public && self.plan.caller.uid == 0 && !self.layers.can_mount_as_nobody() {
+            root_caller::mask_private(&source, Path::new(""), &mut masks)?;
+        }
+        let is_workspace = path == self.plan.workspace;
+        let mounted = match is_workspace && self.plan.caller.uid == 0 {
+            true => self.mount_roots_workspace(&source, &masks),
+            false => self.layers.mount(&source, access, &masks, is_workspace),
+        };
+        match mounted {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.layers.route == Route::Rootless => {
                 if access == Access::Throwaway {
                     let text = "without privilege, a writable overlay needs a folder that holds no other mount";
                     return Err(io::Error::new(io::ErrorKind::PermissionDenied, text));
                 }
-                self.add_piecemeal(path, &source, access, masks)
+                self.add_piecemeal(path, &source, access, &masks)
             }
-            mounted => self.attach_folder(mounted?, path).map(drop),
+            mounted => {
+                let mount = self.attach_folder(mounted?, path)?;
+                if self.plan.writable_only.is_some() && !is_workspace && path.starts_with(&self.plan.workspace) {
+                    self.to_seal.push(mount);
+                }
+                Ok(())
+            }
         }
+    }
+
+    /// Shows a checkout that another user made as root's own, and says so if some of it stays closed to writes.
+    fn mount_roots_workspace(&mut self, source: &Beneath, masks: &[Mask]) -> io::Result<OwnedFd> {
+        let mut owners = root_caller::owners(source)?;
+        let mapped = owners.first().filter(|owner| **owner != 0).and_then(|owner| {
+            let view = self.layers.as_roots(source, *owner).ok()?;
+            self.layers.mount(&view, Access::Throwaway, masks, true).ok()
+        });
+        let writable = if mapped.is_some() { owners[0] } else { 0 };
+        owners.retain(|owner| *owner != writable);
+        if let Some(owner) = owners.first() {
+            let text = format!(
+                "write access to the workspace's files that belong to uid {owner}, since the tests have none of \
+                 root's capabilities; if they need it, run `chown -R 0 {}` in an earlier step",
+                self.plan.workspace.display()
+            );
+            self.skipped.push(Failure::new(Cause::Other, text));
+        }
+        mapped.map_or_else(|| self.layers.mount(source, Access::Throwaway, masks, true), Ok)
     }
 
     /// A user namespace may not overlay a folder that holds other mounts, as a container's `/etc` does.
@@ -189,7 +233,8 @@ impl<'a> Builder<'a> {
                 true => workspace.make_folder(path, 0o755)?.as_fd().try_clone_to_owned()?,
                 false => make_file(&workspace, path, OFlags::RDONLY)?,
             };
-            attach(copy_mount(&place, HARMLESS)?, &place)?;
+            // With the mounts beneath it, since some of them hide things.
+            attach(copy_tree(place.as_fd(), mount::OpenTreeFlags::AT_RECURSIVE, HARMLESS)?, &place)?;
         }
         restrict(&workspace, READ_ONLY, false)
     }

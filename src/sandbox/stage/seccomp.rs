@@ -53,6 +53,8 @@ pub fn filter(pins_cpus: bool) -> Vec<sock_filter> {
             &[argument(0), jump(libc::BPF_JSET, NEW_NAMESPACES as u32, 0, 1), refuse, ALLOW],
         ));
     }
+    // Pid 1 has the tests' uid, and with its limits lowered it could no longer end the run.
+    program.extend(when(libc::SYS_prlimit64 as u32, &[&[argument(0)], &when(1, &[refuse])[..], &[ALLOW]].concat()));
     let injections = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| when(request as u32, &[refuse])).concat();
     program.extend(when(libc::SYS_ioctl as u32, &[&[argument(1)], &injections[..], &[ALLOW]].concat()));
     for call in [libc::SYS_socket, libc::SYS_socketpair] {
@@ -69,7 +71,12 @@ fn socket_rules() -> Vec<sock_filter> {
         allowed.iter().flat_map(|&value| when(value as u32, &[ALLOW])).chain([refuse]).collect()
     };
     let kind = [argument(1), statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, TYPE_BITS)];
-    let internet = [&kind[..], &only(&[libc::SOCK_STREAM, libc::SOCK_DGRAM])].concat();
+    // The gateway judges TCP and UDP alone, and asking for another protocol would load its kernel module.
+    let judged = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6];
+    let judged = judged.map(|protocol| when(protocol as u32, &[ALLOW])).concat();
+    let by_protocol = [vec![argument(2)], judged, vec![fail(libc::EPROTONOSUPPORT)]].concat();
+    let by_kind = [libc::SOCK_STREAM, libc::SOCK_DGRAM].map(|kind| when(kind as u32, &by_protocol)).concat();
+    let internet = [&kind[..], &by_kind, &[refuse]].concat();
     let protocols = only(&[libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT]);
     // Programs that use the audit log go on without it only if the kernel seems to lack it.
     let no_audit = when(libc::NETLINK_AUDIT as u32, &[fail(libc::EPROTONOSUPPORT)]);
@@ -153,6 +160,10 @@ mod tests {
             (SYS_socket, [AF_INET, SOCK_RAW | SOCK_NONBLOCK, 1], EPERM),
             (SYS_socket, [AF_NETLINK, SOCK_RAW, NETLINK_ROUTE], 0),
             (SYS_socket, [AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER], EPERM),
+            (SYS_socket, [AF_INET, SOCK_STREAM, IPPROTO_TCP], 0),
+            (SYS_socket, [AF_INET6, SOCK_STREAM, IPPROTO_SCTP], EPROTONOSUPPORT),
+            (SYS_prlimit64, [0, 0, 0], 0),
+            (SYS_prlimit64, [1, 0, 0], EPERM),
             (SYS_socket, [AF_VSOCK, SOCK_STREAM, 0], EPERM),
             (SYS_socketpair, [AF_UNIX, SOCK_SEQPACKET, 0], 0),
             (SYS_socketpair, [AF_TIPC, SOCK_STREAM, 0], EAFNOSUPPORT),

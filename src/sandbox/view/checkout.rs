@@ -22,6 +22,9 @@ impl Planner<'_> {
         let workspace = self.around.workspace;
         let on_the_way = self.around.cwd.ancestors().take_while(|folder| folder.starts_with(workspace));
         let mut checkouts: Vec<_> = on_the_way.map(PathBuf::from).chain(folders_near_the_top(workspace)).collect();
+        let requested = self.around.policy.read.iter().filter_map(|path| self.absolute(path).canonicalize().ok());
+        checkouts
+            .extend(requested.chain(workspace.ancestors().map(PathBuf::from)).filter(|folder| self.tree.shows(folder)));
         checkouts.sort();
         checkouts.dedup();
         for repository in checkouts.iter().filter_map(|folder| Repository::at(folder)) {

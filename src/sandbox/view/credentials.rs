@@ -32,7 +32,9 @@ impl Planner<'_> {
         if let Some(home) = self.real_home.clone() {
             IN_HOME.iter().for_each(|path| self.tree.hide(&home.join(path)));
         }
-        let moved = self.in_moved_folders().into_iter();
+        // The target of a linked credential file or folder may be shown where the link is not.
+        let in_home = self.real_home.iter().flat_map(|home| IN_HOME.iter().map(|path| home.join(path)));
+        let moved = self.in_moved_folders().into_iter().chain(in_home.filter(|path| path.is_symlink()));
         let named = self.around.credential_paths.iter().map(|path| self.around.cwd.join(path));
         for path in moved.chain(named).filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>() {
             let is_needed = path.is_dir() && (self.tree.has_mount_within(&path) || self.around.cwd.starts_with(&path));

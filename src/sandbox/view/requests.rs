@@ -8,6 +8,7 @@ use super::Planner;
 use super::tree::{Traced, trace};
 use crate::policy::{Globs, Origin, Setting, WorkspaceMode, literal_prefix};
 use crate::sandbox::failure::{Cause, Failure};
+use crate::sandbox::git::Repository;
 use crate::sandbox::plan::{Access, Content, Writable};
 
 fn refuse(verb: &str, what: impl Display, origin: &Origin, why: impl Display) -> Failure {
@@ -16,7 +17,7 @@ fn refuse(verb: &str, what: impl Display, origin: &Origin, why: impl Display) ->
 }
 
 impl Planner<'_> {
-    fn absolute(&self, path: &Path) -> PathBuf {
+    pub(super) fn absolute(&self, path: &Path) -> PathBuf {
         match (path.strip_prefix("~"), &self.real_home) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => self.around.workspace.join(path),
@@ -26,9 +27,8 @@ impl Planner<'_> {
     fn resolve(&self, request: &Setting<PathBuf>) -> Result<Traced, Failure> {
         let refuse = |why: &dyn Display| refuse("show", request.display(), &request.origin, why);
         let traced = trace(&self.absolute(request)).map_err(|error| refuse(&error))?;
-        let workspace = self.around.workspace;
-        if !traced.path.starts_with(workspace) && traced.has_link_in(workspace) {
-            return Err(refuse(&"a link in the checkout leads out of it; name the target itself"));
+        if !traced.path.starts_with(self.around.workspace) && self.is_steered(&traced) {
+            return Err(refuse(&"a link in the checkout leads out of the workspace; name the target itself"));
         }
         if traced.path.parent().is_none()
             || ["/proc", "/sys", "/dev"].iter().any(|folder| traced.path.starts_with(folder))
@@ -40,9 +40,28 @@ impl Planner<'_> {
         Ok(traced)
     }
 
+    /// Whether a link that a pull request could have made decides where a path leads. The workspace may be only a
+    /// part of the checkout.
+    pub(super) fn is_steered(&self, traced: &Traced) -> bool {
+        let workspace = self.around.workspace;
+        let job = self.outer_path("GITHUB_WORKSPACE").and_then(|folder| folder.canonicalize().ok());
+        let checkouts = [Some(workspace.into()), job, Repository::around(workspace).map(|repository| repository.root)];
+        checkouts.iter().flatten().any(|checkout| traced.has_link_in(checkout))
+    }
+
+    pub(super) fn is_requested(&self, path: &Path) -> bool {
+        let mut requests = self.around.policy.read.iter().flat_map(|request| self.resolve(request));
+        requests.any(|traced| traced.path == path && !self.is_steered(&traced))
+    }
+
     pub(super) fn show_requested(&mut self) -> Result<(), Failure> {
         for request in &self.around.policy.read {
             let traced = self.resolve(request)?;
+            // Its target is in the workspace: visible already, or hidden and not named by the policy.
+            if self.is_steered(&traced) {
+                self.tree.add_links(&traced);
+                continue;
+            }
             // A folder that takes the place of a fresh one must be writable like it.
             let replaces_fresh = self.tree.mount_points().any(|point| point == traced.path);
             let access = if replaces_fresh { Access::Throwaway } else { Access::ReadOnly };

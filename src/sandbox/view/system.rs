@@ -92,7 +92,10 @@ impl Planner<'_> {
         if let Ok(folder) = folder.canonicalize()
             && self.can_cover(&folder)
         {
-            self.tree.hide(&folder);
+            // Hiding it for a while would keep the secrets in it from getting masks of their own.
+            if !self.is_requested(&folder) {
+                self.tree.hide(&folder);
+            }
             self.protected.push(folder);
         }
     }
@@ -107,7 +110,7 @@ impl Planner<'_> {
         let work = temp.as_deref().filter(|temp| temp.ends_with("_temp")).and_then(Path::parent);
         let install = work.and_then(|work| work.ancestors().take(3).find(is_install));
         let known = [install, work, temp.as_deref()].into_iter().flatten().chain(self.around.private.iter().copied());
-        let mut folders: Vec<_> = known.map(PathBuf::from).collect();
+        let mut folders: Vec<_> = known.map(PathBuf::from).chain(work.map(|work| work.join("_actions"))).collect();
         folders.extend(self.outer_path("GITHUB_ACTION_PATH").filter(|path| !in_workspace(path)));
         for file in control_files.iter().filter_map(|name| self.outer_path(name)) {
             folders.push(

@@ -91,7 +91,7 @@ impl Planner<'_> {
             && self.tree.shows(&traced.path)
             && traced.path.is_dir()
             && !traced.path.starts_with(self.around.workspace)
-            && !traced.has_link_in(self.around.workspace)
+            && !self.is_steered(&traced)
             && !self.is_too_wide(&traced.path)
             && !self.around.mount_table.iter().any(|mount| mount.point.starts_with(&traced.path))
             && rustix::fs::access(&traced.path, rustix::fs::Access::WRITE_OK).is_ok()
@@ -104,7 +104,7 @@ impl Planner<'_> {
     /// A variable may name a folder where the sandbox has nothing to write on. It gets an empty one there.
     fn make_room(&mut self, folder: &Path) -> Option<()> {
         let existing = folder.ancestors().find(|path| path.exists()).filter(|path| path.is_dir())?;
-        let traced = trace(existing).ok().filter(|traced| !traced.has_link_in(self.around.workspace))?;
+        let traced = trace(existing).ok().filter(|traced| !self.is_steered(traced))?;
         let missing = folder.strip_prefix(existing).ok().filter(|rest| !rest.iter().any(|name| name == ".."))?;
         let folder: PathBuf = traced.path.iter().chain(missing).collect();
         let is_taken = KERNEL_AND_SERVICES.iter().any(|taken| folder.starts_with(taken))
@@ -124,7 +124,7 @@ impl Planner<'_> {
         if let Some((folder, name)) = file.parent().zip(file.file_name())
             && file.is_file()
             && let (Ok(folder), Ok(traced), Ok(text)) = (trace(folder), trace(file), read_small(file))
-            && !traced.has_link_in(self.around.workspace)
+            && !self.is_steered(&traced)
         {
             self.tree.add_links(&folder);
             self.tree.write(folder.path.join(name), clean(&text));
@@ -133,7 +133,7 @@ impl Planner<'_> {
 
     pub(super) fn bring_back(&mut self, path: &Path, access: Access) {
         if let Some(Ok(traced)) = path.exists().then(|| trace(path))
-            && !traced.has_link_in(self.around.workspace)
+            && !self.is_steered(&traced)
             && !traced.path.starts_with(self.around.workspace)
             && !KERNEL_AND_SERVICES.iter().any(|folder| traced.path.starts_with(folder))
             && (self.tree.shows(&traced.path) || !self.is_too_wide(&traced.path))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::sandbox::plan::{Access, Content, Mask, Mount};
@@ -140,7 +141,13 @@ impl Tree {
                 && folder != point
                 && let Ok(content) = content_of(point, access)
             {
-                self.insert(point.clone(), content, true);
+                // A file is bound as it is, with no overlay to keep root's secrets from tests that run as root.
+                let is_secret = point.metadata().is_ok_and(|facts| facts.uid() == 0 && facts.mode() & 0o004 == 0);
+                if access == Access::Public && content == Content::File && is_secret {
+                    self.hide(point);
+                } else {
+                    self.insert(point.clone(), content, true);
+                }
             }
         }
     }
