@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
@@ -25,6 +26,7 @@ use crate::sandbox::{Cause, Failure};
 use crate::secrets::Redactor;
 
 const CHUNK_BYTES: usize = 64 << 10;
+const SUMMARY_PATIENCE: Duration = Duration::from_secs(1);
 
 const TAIL_BYTES: usize = 64 << 10;
 
@@ -200,5 +202,15 @@ pub fn print_summary(report: &Report, folder: &Path, outer: &Outer) {
         if outer.under_actions() && report.verdict != Verdict::Error { stdio::stdout() } else { stdio::stderr() };
     let colour = file.is_terminal() && outer.text("NO_COLOR").is_none() && outer.text("TERM") != Some("dumb");
     let text = report::terminal(report, folder, colour);
-    _ = write_all(file, text.as_bytes()).or_else(|_| write_all(io::stderr().as_fd(), text.as_bytes()));
+    let print = move || _ = write_all(file, text.as_bytes()).or_else(|_| write_all(stdio::stderr(), text.as_bytes()));
+    if report.verdict != Verdict::Cancelled {
+        return print();
+    }
+    // Whoever cancelled the run may have stopped reading.
+    let (printing, printed) = mpsc::channel::<()>();
+    _ = thread::Builder::new().spawn(move || {
+        print();
+        drop(printing);
+    });
+    _ = printed.recv_timeout(SUMMARY_PATIENCE);
 }

@@ -15,7 +15,7 @@ use super::observe;
 use super::output::{Heard, Streams};
 use super::places::Places;
 use super::prepare::Prepared;
-use super::watch::Watch;
+use super::watch::{Used, Watch};
 use crate::attribution::Outcomes;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
@@ -57,7 +57,7 @@ pub struct Finished {
     pub streams: Vec<Heard>,
     pub output_is_stuck: bool,
     pub wall_time: Duration,
-    pub peak_memory: u64,
+    pub used: Used,
     pub packets_unhandled: u64,
     /// Closed names whose addresses could not be closed.
     pub still_open: Vec<String>,
@@ -90,13 +90,13 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
     .await
     .step("start the gateway")?;
     let inside = Arc::new(inside);
+    let watch = Watch::start(&inside, &prepared.budget, context.audit, sender.clone()).step("watch the caps")?;
     let started = Instant::now();
     sandbox.start()?;
     gateway.serve();
     let search = || prepared.decoys.as_ref().map(|decoys| OutputSearch::new(decoys, context.audit));
     let stream_count =
         streams.relay(context.redactor, search, prepared.budget.output, &sender).step("relay the output")?;
-    let watch = Watch::start(&inside, &prepared.budget, context.audit, sender).step("watch the caps")?;
 
     let finished = Finished {
         inside,
@@ -108,7 +108,7 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
         streams: Vec::new(),
         output_is_stuck: false,
         wall_time: Duration::ZERO,
-        peak_memory: 0,
+        used: Used::default(),
         packets_unhandled: 0,
         still_open: gateway.still_open.clone(),
         outcomes: Outcomes::default(),
@@ -116,9 +116,10 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
     let mut waiter = Waiter { run: finished, signals, news, deadline: started.checked_add(prepared.budget.timeout) };
     waiter.until_the_command_ends().await?;
     waiter.run.wall_time = started.elapsed();
-    let (peak_memory, last_limits) = watch.finish(waiter.run.ending.as_ref());
-    waiter.run.peak_memory = peak_memory;
-    waiter.run.limits.extend(last_limits);
+    waiter.run.used = watch.finish(waiter.run.ending.as_ref());
+    while let Ok(news) = waiter.news.try_recv() {
+        waiter.hear(news);
+    }
     waiter.run.packets_unhandled = gateway.finish().await;
     waiter.run.outcomes = attribution.finish();
     waiter.until_the_output_ends(stream_count).await;
@@ -175,17 +176,21 @@ impl Waiter {
                 self.run.cancelled_by.get_or_insert(number);
                 self.run.sandbox.stop(number, grace);
             }
-            Some(news) = self.news.recv() => match news {
-                News::Limit(limit) => self.hit(limit),
-                News::StreamEnded(heard) => self.run.streams.push(heard),
-                News::Trouble(failure) => {
-                    self.run.trouble.get_or_insert(failure);
-                    self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED);
-                }
-            },
+            Some(news) = self.news.recv() => self.hear(news),
             () = time_is_up => {
                 self.deadline = None;
                 self.hit(Limit::Timeout);
+            }
+        }
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Limit(limit) => self.hit(limit),
+            News::StreamEnded(heard) => self.run.streams.push(heard),
+            News::Trouble(failure) => {
+                self.run.trouble.get_or_insert(failure);
+                self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED);
             }
         }
     }

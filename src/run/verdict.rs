@@ -42,8 +42,8 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
     report.route = Some(finished.sandbox.route.name().into());
     report.usage = Some(Usage {
         wall_seconds: finished.wall_time.as_millis() as f64 / 1000.0,
-        cpu_seconds: finished.ending.as_ref().map_or(0.0, |ending| ending.cpu_time.as_millis() as f64 / 1000.0),
-        peak_memory_bytes: finished.peak_memory,
+        cpu_seconds: finished.used.cpu_time.as_millis() as f64 / 1000.0,
+        peak_memory_bytes: finished.used.memory,
     });
 
     let mut warn = |text| report.notes.push(Note { level: Level::Warning, text });

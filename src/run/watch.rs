@@ -10,13 +10,22 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::budget::{Budget, Limit};
 use super::supervise::News;
 use crate::audit::Audit;
-use crate::sandbox::{Ending, Inside, disk, meter};
+use crate::sandbox::{Cause, Ending, Failure, Inside, disk, meter};
 
 const INTERVAL: Duration = Duration::from_millis(50);
+const DISK_FULL: &str = "the disk that holds the tests' files is full, so the run was stopped. Free some space, or \
+    point RUNNER_TEMP at a larger disk";
+
+/// The most that the tests were seen to use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Used {
+    pub memory: u64,
+    pub cpu_time: Duration,
+}
 
 pub struct Watch {
     stop: mpsc::Sender<Option<Ending>>,
-    thread: JoinHandle<(u64, Vec<Limit>)>,
+    thread: JoinHandle<Used>,
 }
 
 impl Watch {
@@ -28,9 +37,9 @@ impl Watch {
     ) -> io::Result<Self> {
         let (inside, budget, audit) = (inside.clone(), budget.clone(), audit.clone());
         let (stop, stopped) = mpsc::channel();
+        let disk = disk::Gauge::new(inside.clone());
         let thread = thread::Builder::new().spawn(move || {
-            let mut watcher =
-                Watcher { inside: &inside, budget: &budget, disk: disk::Gauge::new(&inside), peak_memory: 0 };
+            let mut watcher = Watcher { inside, budget, disk, used: Used::default(), news };
             let mut pause = INTERVAL;
             let ending: Option<Ending> = loop {
                 match stopped.recv_timeout(pause) {
@@ -38,46 +47,53 @@ impl Watch {
                     stopped => break stopped.ok().flatten(),
                 }
                 let started = Instant::now();
-                watcher.look(None).into_iter().for_each(|limit| _ = news.send(News::Limit(limit)));
+                watcher.look(None);
                 pause = (started.elapsed() * 10).clamp(INTERVAL, INTERVAL * 5);
             };
-            let limits = ending.as_ref().map(|ending| watcher.look(Some(ending))).unwrap_or_default();
-            (watcher.peak_memory.max(ending.map_or(0, |ending| ending.largest_process)), limits)
+            ending.inspect(|ending| watcher.look(Some(ending)));
+            watcher.used
         })?;
         Ok(Self { stop, thread })
     }
 
-    /// Takes a last look, and returns the peak memory and the caps that it shows were hit.
-    pub fn finish(self, ending: Option<&Ending>) -> (u64, Vec<Limit>) {
+    /// Takes a last look, whose news has been sent by the time that this returns.
+    pub fn finish(self, ending: Option<&Ending>) -> Used {
         _ = self.stop.send(ending.cloned());
         self.thread.join().unwrap_or_default()
     }
 }
 
-struct Watcher<'a> {
-    inside: &'a Inside,
-    budget: &'a Budget,
-    disk: disk::Gauge<'a>,
-    peak_memory: u64,
+struct Watcher {
+    inside: Arc<Inside>,
+    budget: Budget,
+    disk: disk::Gauge,
+    used: Used,
+    news: UnboundedSender<News>,
 }
 
-impl Watcher<'_> {
-    fn look(&mut self, ending: Option<&Ending>) -> Vec<Limit> {
-        let Budget { cpu_time, disk, caps, .. } = self.budget;
-        let mut reading = meter::read(self.inside, cpu_time.is_some());
+impl Watcher {
+    fn look(&mut self, ending: Option<&Ending>) {
+        let Budget { cpu_time, disk, ref caps, .. } = self.budget;
+        let mut reading = meter::read(&self.inside, cpu_time.is_some());
         let mut out_of_memory = reading.killed_for_memory;
         if self.inside.meters.memory.is_none() && reading.memory > caps.memory.value {
             reading.memory = meter::proportional_memory(&self.inside.proc);
             out_of_memory = reading.memory > caps.memory.value;
         }
-        self.peak_memory = self.peak_memory.max(reading.memory);
-        let cpu_used = ending.map_or(reading.cpu_time, |ending| ending.cpu_time.max(reading.cpu_time));
+        let (largest_process, reaped_time) = ending.map(|end| (end.largest_process, end.cpu_time)).unwrap_or_default();
+        self.used.memory = self.used.memory.max(reading.memory).max(largest_process);
+        self.used.cpu_time = self.used.cpu_time.max(reading.cpu_time).max(reaped_time);
+        let left: u64 = ending.iter().flat_map(|ending| &ending.left).map(|(_, count)| count).sum();
+        let disk = self.disk.level(disk, ending.is_some());
         let hits = [
-            (Limit::CpuTime, cpu_time.is_some_and(|cap| cpu_used > cap)),
+            (Limit::CpuTime, cpu_time.is_some_and(|cap| self.used.cpu_time > cap)),
             (Limit::Memory, out_of_memory),
-            (Limit::Processes, reading.refused_a_process || reading.threads > caps.processes.value),
-            (Limit::Disk, self.disk.exceeds(*disk, ending.is_some())),
+            (Limit::Processes, reading.refused_a_process || reading.threads.max(left) > caps.processes.value),
+            (Limit::Disk, disk == disk::Level::OverCap),
         ];
-        hits.into_iter().filter_map(|(limit, is_hit)| is_hit.then_some(limit)).collect()
+        hits.into_iter().filter(|(_, is_hit)| *is_hit).for_each(|(limit, _)| _ = self.news.send(News::Limit(limit)));
+        if disk == disk::Level::Full {
+            _ = self.news.send(News::Trouble(Failure::new(Cause::Other, DISK_FULL)));
+        }
     }
 }

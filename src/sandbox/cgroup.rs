@@ -134,7 +134,8 @@ impl Cgroups {
                 None => {}
             }
         }
-        if caps.counts_cpu_time {
+        // In version 2 the count is free, while version 1 needs one more group.
+        if caps.counts_cpu_time || self.meters.memory.as_ref().is_some_and(|group| group.v2) {
             self.meters.cpu_time = self.group_for(membership, "cpuacct");
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{self, AtFlags, FileType, Stat};
@@ -15,42 +16,67 @@ use crate::sys::Beneath;
 const SMALLEST_ENTRY: u64 = 1024;
 const DEEPEST: u32 = 256;
 const MOST_INODES_REMEMBERED: usize = 200_000;
+/// The runner needs some room for the report and its own log, whoever is filling the disk.
+const RESERVE: u64 = 64 << 20;
+const UNBOUNDED: u64 = 1 << 60;
 
 pub fn free_space(folder: &impl std::os::fd::AsFd) -> u64 {
-    fs::fstatvfs(folder).map_or(0, |facts| facts.f_bavail.saturating_mul(facts.f_frsize))
+    match fs::fstatvfs(folder) {
+        // A tmpfs with no size reports no blocks at all.
+        Ok(facts) if facts.f_blocks == 0 => UNBOUNDED,
+        Ok(facts) => facts.f_bavail.saturating_mul(facts.f_frsize),
+        Err(_) => 0,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Fine,
+    OverCap,
+    /// The disk ran out before the tests reached their cap.
+    Full,
+}
+
+/// Small enough that the tests can reach any cap that fitted on the disk.
+fn reserve(free_at_start: u64, cap: u64) -> u64 {
+    let beyond_cap = free_at_start.checked_sub(cap).unwrap_or(u64::MAX);
+    RESERVE.min(free_at_start / 20).min(beyond_cap / 2)
 }
 
 /// Counting files is slow, and free space moves with other jobs too. So free space says when to count.
-pub struct Gauge<'a> {
-    inside: &'a Inside,
+pub struct Gauge {
+    inside: Arc<Inside>,
     free_at_start: u64,
     counted: u64,
     free_when_counted: u64,
     next_count: Instant,
 }
 
-impl<'a> Gauge<'a> {
-    pub fn new(inside: &'a Inside) -> Self {
+impl Gauge {
+    pub fn new(inside: Arc<Inside>) -> Self {
         let free = free_space(&inside.scratch);
         Self { inside, free_at_start: free, counted: 0, free_when_counted: free, next_count: Instant::now() }
     }
 
-    pub fn exceeds(&mut self, cap: u64, is_last_look: bool) -> bool {
+    pub fn level(&mut self, cap: u64, is_last_look: bool) -> Level {
         let (free, started) = (free_space(&self.inside.scratch), Instant::now());
         let estimate = self.counted + self.free_when_counted.saturating_sub(free);
         // Space that others freed meanwhile can hide only so much: a last count matters for a cap within reach.
         let is_due = if is_last_look { cap < estimate.saturating_add(1 << 30) } else { started >= self.next_count };
-        if estimate > cap || is_due {
+        let is_full = free <= reserve(self.free_at_start, cap);
+        if estimate > cap || is_due || is_full {
             let mut count = Count::default();
             count.folder(&self.inside.scratch, 0);
-            if estimate > cap {
-                count.deleted_but_open(&self.inside.proc);
-            }
+            count.deleted_but_open(&self.inside.proc);
             let unseen = if count.incomplete { self.free_at_start.saturating_sub(free) } else { 0 };
             (self.counted, self.free_when_counted) = (count.bytes.max(unseen), free);
             self.next_count = Instant::now() + (started.elapsed() * 100).max(Duration::from_millis(500));
         }
-        self.counted >= cap || (free == 0 && self.counted > self.free_at_start / 2)
+        match (self.counted >= cap, is_full) {
+            (true, _) => Level::OverCap,
+            (false, true) => Level::Full,
+            (false, false) => Level::Fine,
+        }
     }
 }
 
@@ -100,5 +126,18 @@ impl Count {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reserve_never_comes_before_a_cap_that_fits() {
+        const MIB: u64 = 1 << 20;
+        assert_eq!(reserve(100_000 * MIB, 80_000 * MIB), RESERVE);
+        assert_eq!(reserve(101 * MIB, 100 * MIB), MIB / 2);
+        assert_eq!(reserve(20 * MIB, 1000 * MIB), MIB);
     }
 }

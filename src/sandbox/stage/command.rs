@@ -78,10 +78,11 @@ fn apply_caps(context: &Context<'_>, cgroups: &Cgroups) -> Result<(), Failure> {
     let caps = &context.plan.caps;
     lower(Resource::Fsize, caps.largest_file).step("cap the size of files")?;
     if cgroups.meters.processes.is_none() {
-        // The kernel counts by user namespace and exempts root. The supervisor's count names the cap: it needs the
-        // room to see one process too many, beside setup and init.
+        // The kernel counts by user namespace and exempts root. The supervisor's count names the cap, and the slack
+        // keeps that count above it even when the shells that could not fork have died.
         if context.route != Route::Root && context.plan.caller.uid != 0 {
-            lower(Resource::Nproc, caps.processes.value.saturating_add(3)).step("cap the number of processes")?;
+            let with_slack = caps.processes.value.saturating_add(caps.processes.value / 8 + 32);
+            lower(Resource::Nproc, with_slack).step("cap the number of processes")?;
         } else if caps.processes.required {
             let text = "cannot enforce the cap on processes: as root it needs a cgroup with the pids controller";
             return Err(Failure::new(Cause::Other, text));

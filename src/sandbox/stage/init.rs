@@ -75,6 +75,8 @@ fn prepare(context: &Context<'_>) -> Result<root::View, Failure> {
 
 fn run(context: Context<'_>, cgroups: Cgroups, supervisor: &Channel) -> InitDone {
     let children = signal_descriptor(&[libc::SIGCHLD]).step("watch for children")?;
+    // The view was built with the caller's rights over files, and those do not reach to entering a version 2 cgroup.
+    privilege::set_file_identity(process::geteuid().as_raw(), process::getegid().as_raw());
     let launch = command::spawn(&context, &cgroups)?;
     context.drop_privilege().step("drop privilege")?;
     // Both are reset by a change of identity. Not dumpable: the tests can neither trace us nor open our descriptors.

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::{init, namespaces, network};
 use crate::sandbox::cgroup::{Cgroups, Membership};
@@ -48,8 +48,10 @@ fn serve() -> io::Result<()> {
                 Ok(()) => sweep(&membership, &plan.scratch.path, plan.caller.uid),
                 Err(failure) => _ = supervisor().and_then(|channel| channel.send(&FromSetup::Err(failure), &[])),
             }
-            while poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None).is_err() {}
+            let parent = process::getppid().and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
+            wait_for_the_supervisor(parent.as_ref());
             run.end();
+            wait_for_the_supervisor(None);
             scratch::remove(&plan.scratch.path)
         }
         ToSetup::Sweep { scratch, uid } => {
@@ -57,6 +59,13 @@ fn serve() -> io::Result<()> {
             Ok(())
         }
     }
+}
+
+/// Returns when the supervisor hangs up, or when `parent` dies: a run whose sudo was killed must not go on to pass.
+fn wait_for_the_supervisor(parent: Option<&OwnedFd>) {
+    let watched = [rustix::stdio::stdin()].into_iter().chain(parent.map(AsFd::as_fd));
+    let mut events: Vec<_> = watched.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
+    while poll(&mut events, None).is_err() {}
 }
 
 fn sweep(membership: &Membership<'_>, scratch: &Path, uid: u32) {
