@@ -3,7 +3,7 @@
 from harness.far_side import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, PUBLIC_DNS, endpoint
 from harness.inside import SECRET
 from harness.job import BASE_SHA, BINARY, HEAD_SHA, HOME, MERGE_SHA, NODE_MODULES, PROJECT, RUST, TOOLS, UID
-from harness.observe import obeyed, processes, wait_until
+from harness.observe import SLOWDOWN, obeyed, processes, wait_until
 
 __all__ = [
     "BASE_SHA",
@@ -20,6 +20,7 @@ __all__ = [
     "PUBLIC_DNS",
     "RUST",
     "SECRET",
+    "SLOWDOWN",
     "TOOLS",
     "UID",
     "endpoint",

@@ -1,9 +1,13 @@
 """Ways to look at the runner from outside a run."""
 
 import contextlib
+import os
 import re
 import time
 from pathlib import Path
+
+# How many times slower than usual this machine is. scripts/guest sets it.
+SLOWDOWN = int(os.environ.get("LAB_SLOWDOWN", "1"))
 
 COMMANDS = (
     "set-output|save-state|set-env|add-path|add-mask|add-matcher|remove-matcher"
@@ -30,7 +34,7 @@ def processes(text):
 
 def wait_until(condition, seconds=15):
     """Whether the condition came true in time."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWDOWN
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -6,9 +6,9 @@ import subprocess
 import threading
 import time
 
-from harness.observe import wait_until
+from harness.observe import SLOWDOWN, wait_until
 
-PATIENCE = 90
+PATIENCE = 90 * SLOWDOWN
 
 
 class Run:
