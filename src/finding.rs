@@ -22,10 +22,13 @@ pub enum Rule {
     LimitHit,
     TestFailed,
     SecretRead,
+    CredentialRead,
+    WriteDenied,
     WorkspaceModified,
     NetworkSweep,
     ReportUnreadable,
     ProcessLeft,
+    SyscallDenied,
 }
 
 impl Rule {
@@ -39,6 +42,9 @@ impl Rule {
             Self::LimitHit => ("limit-hit", Error, "The run hit a cap"),
             Self::TestFailed => ("test-failed", Error, "A test failed"),
             Self::SecretRead => ("secret-read", Warning, "A test read a secret that was stripped"),
+            Self::CredentialRead => ("credential-read", Warning, "A test tried to read a hidden credential file"),
+            Self::WriteDenied => ("write-denied", Warning, "A test tried to write outside its scope"),
+            Self::SyscallDenied => ("syscall-denied", Notice, "A test made a system call that the sandbox refuses"),
             Self::WorkspaceModified => ("workspace-modified", Warning, "A test changed a tracked file"),
             Self::NetworkSweep => ("network-sweep", Warning, "A test searched the private network"),
             Self::ReportUnreadable => ("report-unreadable", Warning, "A test report could not be read"),

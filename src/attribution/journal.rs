@@ -22,13 +22,19 @@ impl Journal {
         Self { file, position: 0, buffer: vec![0; 4 * LONGEST_LINE], has_gaps: false }
     }
 
-    pub fn catch_up(&mut self, mut take: impl FnMut(Message)) {
-        let end = self.file.metadata().map_or(0, |facts| facts.len());
+    pub fn length(&self) -> u64 {
+        self.file.metadata().map_or(0, |facts| facts.len())
+    }
+
+    /// Takes the messages that end within the first `limit` bytes.
+    pub fn catch_up(&mut self, limit: u64, mut take: impl FnMut(Message)) {
+        let end = self.length();
         if end < self.position || end - self.position > LARGEST_BACKLOG {
             (self.position, self.has_gaps) = (end, true);
         }
-        while self.position < end {
-            let length = self.file.read_at(&mut self.buffer, self.position).unwrap_or(0);
+        while self.position < end.min(limit) {
+            let wanted = (limit - self.position).min(self.buffer.len() as u64) as usize;
+            let length = self.file.read_at(&mut self.buffer[..wanted], self.position).unwrap_or(0);
             let Some(last) = memchr::memrchr(b'\n', &self.buffer[..length]) else {
                 if length <= LONGEST_LINE {
                     return;
@@ -60,7 +66,7 @@ mod tests {
         let rubbish = format!("\n{}\n{{\"pid\":3,\"op\":\"start\"}}\n", "x".repeat(200_000));
         for (part, has_gaps) in [("{\"pid\":2,\"op\"", false), (":\"start\"}\n", false), (&rubbish, true)] {
             file.write_all(part.as_bytes()).unwrap();
-            journal.catch_up(|message| pids.push(message.pid));
+            journal.catch_up(u64::MAX, |message| pids.push(message.pid));
             assert_eq!(journal.has_gaps, has_gaps);
         }
         assert_eq!(pids, [2, 3]);

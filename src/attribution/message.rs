@@ -1,4 +1,5 @@
 //! What the hooks write to the journal: one JSON object a line, each appended with a single `write`.
+//! It begins with the key `pid` or `op`, by which the observer in the kernel recognises the write.
 //!
 //! Nothing here is trusted. A message can add detail to a finding, and can never remove one or change a decision.
 

@@ -4,6 +4,7 @@ mod ask;
 mod claims;
 pub mod hooks;
 mod journal;
+mod kernel;
 mod message;
 mod native;
 mod outcomes;
@@ -24,6 +25,7 @@ use crate::sys::wiring::Probes;
 use ask::Asker;
 use claims::Claims;
 use journal::Journal;
+pub use kernel::{Kernel, Scope};
 use message::{Message, Origin, What};
 pub use native::NativeTest;
 pub use outcomes::Outcomes;
@@ -54,6 +56,7 @@ pub struct Attribution {
     journal: RefCell<Journal>,
     claims: RefCell<Claims>,
     outcomes: RefCell<Outcomes>,
+    kernel: Option<Kernel>,
 }
 
 impl Attribution {
@@ -76,7 +79,17 @@ impl Attribution {
             journal: RefCell::new(Journal::new(journal)),
             claims: RefCell::default(),
             outcomes: RefCell::default(),
+            kernel: None,
         }
+    }
+
+    pub fn with_kernel(self, kernel: Option<Kernel>) -> Self {
+        Self { kernel, ..self }
+    }
+
+    /// The kernel's records also know the parents of the dead.
+    fn parent_of(&self, pid: u32) -> Option<u32> {
+        self.kernel.as_ref().and_then(|kernel| kernel.parent(pid)).or_else(|| self.processes.parent(pid))
     }
 
     /// What a process's own hook does not know, the line that started it or one of its ancestors may tell.
@@ -85,8 +98,8 @@ impl Attribution {
         if own.test.is_some() {
             return Culprit { process, ..self.checked(&own) };
         }
-        let lineage = std::iter::successors(Some((pid, self.processes.parent(pid))), |(_, parent)| {
-            parent.map(|parent| (parent, self.processes.parent(parent)))
+        let lineage = std::iter::successors(Some((pid, self.parent_of(pid))), |(_, parent)| {
+            parent.map(|parent| (parent, self.parent_of(parent)))
         });
         let mut starters: Vec<_> = lineage
             .take(MOST_ANCESTORS)
@@ -132,9 +145,16 @@ impl Attribution {
         located.entry(path.into()).or_insert_with(|| self.locate.file(path)).clone()
     }
 
-    /// Reads what the hooks have written since the last call.
+    /// Reads what the hooks and the kernel have written since the last call.
     pub fn catch_up(&self) {
-        self.journal.borrow_mut().catch_up(|message| self.take(message));
+        match &self.kernel {
+            Some(kernel) => kernel.catch_up(self),
+            None => self.read_journal(u64::MAX),
+        }
+    }
+
+    fn read_journal(&self, limit: u64) {
+        self.journal.borrow_mut().catch_up(limit, |message| self.take(message));
     }
 
     fn take(&self, Message { pid, mut what, mut origin }: Message) {
@@ -182,7 +202,8 @@ impl Attribution {
     /// Call this when the tests have ended.
     pub fn finish(&self) -> Outcomes {
         self.catch_up();
-        Outcomes { has_gaps: self.journal.borrow().has_gaps, ..self.outcomes.take() }
+        let kernel_records_lost = self.kernel.as_ref().map(|kernel| kernel.finish(self));
+        Outcomes { kernel_records_lost, has_gaps: self.journal.borrow().has_gaps, ..self.outcomes.take() }
     }
 }
 

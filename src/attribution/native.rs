@@ -24,10 +24,7 @@ pub fn running_in(processes: &Processes, pid: u32, socket: Option<u32>, is_own: 
         let folder = rustix::fs::readlinkat(&processes.proc, format!("{pid}/cwd"), Vec::new()).ok()?;
         return Some(NativeTest::Go { folder: folder.into_string().ok()?, name });
     }
-    let (program, hash) = path.rsplit('/').next()?.rsplit_once('-')?;
-    if hash.len() != 16 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return None;
-    }
+    let program = without_hash(path.rsplit('/').next()?)?;
     // nextest runs each test in a process of its own.
     let mut names = words.clone().filter(|word| !word.is_empty() && !word.starts_with('-'));
     if let (true, Some(name), None) = (words.any(|word| word == "--exact"), names.next(), names.next()) {
@@ -35,6 +32,17 @@ pub fn running_in(processes: &Processes, pid: u32, socket: Option<u32>, is_own: 
     }
     let name = is_own.then(|| test_thread(processes, pid, socket))??;
     Some(NativeTest::Rust { program: program.into(), is_cut: name.len() == THREAD_NAME_BYTES, name })
+}
+
+/// The Rust test that a thread of this name belongs to. The first thread has the program's name.
+pub fn on_thread(file_name: &str, thread: &str) -> Option<NativeTest> {
+    let program = without_hash(file_name).filter(|_| !file_name.starts_with(thread))?;
+    Some(NativeTest::Rust { program: program.into(), name: thread.into(), is_cut: thread.len() == THREAD_NAME_BYTES })
+}
+
+fn without_hash(file_name: &str) -> Option<&str> {
+    let (program, hash) = file_name.rsplit_once('-')?;
+    (hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(program)
 }
 
 /// libtest names each test's thread after it, and the threads that a test starts inherit the name.

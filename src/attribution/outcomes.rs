@@ -19,6 +19,8 @@ pub struct Outcomes {
     pub files: BTreeSet<String>,
     /// Whether messages were lost, which makes the counts too low.
     pub has_gaps: bool,
+    /// Absent if there was no observer in the kernel.
+    pub kernel_records_lost: Option<u64>,
 }
 
 impl Outcomes {

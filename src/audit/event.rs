@@ -34,6 +34,29 @@ pub enum Event<'a> {
         path: &'a str,
         action: &'a str,
     },
+    #[serde(rename = "file")]
+    FileAttempt {
+        path: &'a str,
+        action: &'a str,
+        call: &'a str,
+        pid: u32,
+        #[serde(flatten)]
+        by: &'a Culprit,
+    },
+    Exec {
+        path: &'a str,
+        pid: u32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        parent: Option<u32>,
+        #[serde(flatten)]
+        by: &'a Culprit,
+    },
+    Syscall {
+        call: &'a str,
+        pid: u32,
+        #[serde(flatten)]
+        by: &'a Culprit,
+    },
     Limit {
         limit: &'a str,
         value: &'a str,
@@ -55,6 +78,9 @@ impl Event<'_> {
             Self::Dns { decision: Decision::Denied, .. } => "denied lookups",
             Self::Dns { .. } => "allowed lookups",
             Self::File { .. } => "files",
+            Self::FileAttempt { .. } => "refused file accesses",
+            Self::Exec { .. } => "programs",
+            Self::Syscall { .. } => "refused system calls",
             Self::Limit { .. } | Self::Dropped { .. } => "marks",
         }
     }

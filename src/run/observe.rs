@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,10 +11,12 @@ use rustix::fs::{Mode, OFlags};
 
 use super::prepare::{HOOKS_SCRATCH, Prepared};
 use super::supervise::Context;
-use crate::attribution::{Attribution, Locate, NativeTest, hooks};
+use crate::attribution::{Attribution, Kernel, Locate, NativeTest, Scope, hooks};
 use crate::finding::Culprit;
 use crate::report::{Definition, Definitions, Sources};
-use crate::sandbox::Inside;
+use crate::sandbox::{Inside, stage};
+use crate::sys::bpf_ring::Ring;
+use crate::sys::sockets;
 use crate::sys::wiring::Probes;
 
 const JOURNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -32,15 +35,49 @@ pub fn attribution(
         Sources::new(inside.workspace.folder(here)?, &places.workspace, places.repository_root(), &places.cwd);
     let locate = Box::new(Definitions::new(sources));
     let (audit, secrets) = (context.audit.clone(), prepared.stripped_secrets.clone());
-    let attribution = Rc::new(Attribution::new(audit, inside.proc.folder(here)?, probes, journal, locate, secrets));
+    let ring = inside.trace.as_ref().and_then(|[ring, lost]| Ring::new(ring, lost).ok());
+    let kernel = ring.map(|ring| Kernel::new(ring, scope(context, prepared)));
+    let filling = kernel.as_ref().and(inside.trace.as_ref()).map(|[ring, _]| sockets::watch(ring.try_clone()?));
+    let filling = filling.transpose()?;
+    let attribution = Rc::new(
+        Attribution::new(audit, inside.proc.folder(here)?, probes, journal, locate, secrets).with_kernel(kernel),
+    );
     let follower = attribution.clone();
     tokio::task::spawn_local(async move {
         loop {
-            tokio::time::sleep(JOURNAL_INTERVAL).await;
+            match &filling {
+                Some(ring) => {
+                    if let Ok(Ok(mut ready)) = tokio::time::timeout(JOURNAL_INTERVAL, ring.readable()).await {
+                        ready.clear_ready();
+                    }
+                }
+                None => tokio::time::sleep(JOURNAL_INTERVAL).await,
+            }
             follower.catch_up();
         }
     });
     Ok(attribution)
+}
+
+fn scope(context: &Context<'_>, prepared: &Prepared) -> Scope {
+    let (plan, masked) = (Rc::new(prepared.plan.clone()), prepared.masked.clone());
+    // Outside the workspace, a masked folder may be the runner's own rather than a credential.
+    let mut places = prepared.credentials.clone();
+    places.extend(masked.iter().filter(|path| path.starts_with(&plan.workspace)).cloned());
+    let view = plan.clone();
+    Scope {
+        is_hidden_credential: Box::new(move |path| {
+            // Most failed opens are a runtime's search for modules, which a comparison of bytes rules out quickly.
+            let bytes = path.as_os_str().as_bytes();
+            let holds = |place: &PathBuf| bytes.starts_with(place.as_os_str().as_bytes()) && path.starts_with(place);
+            let is_masked_file = || masked.iter().any(|mask| mask.as_os_str() == path.as_os_str()) && path.is_file();
+            (places.iter().any(holds) || is_masked_file()) && !view.shows(path) && path.symlink_metadata().is_ok()
+        }),
+        is_writable: Box::new(move |path| plan.is_writable(path)),
+        refused_call: stage::refused_call,
+        workspace: context.places.workspace.clone(),
+        repository: context.places.repository_root().into(),
+    }
 }
 
 impl Locate for Definitions {

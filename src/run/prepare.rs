@@ -33,6 +33,7 @@ pub struct Prepared {
     pub budget: Budget,
     pub dns: DnsSettings,
     pub masked: Vec<PathBuf>,
+    pub credentials: Vec<PathBuf>,
     pub removed_variables: Vec<String>,
     pub stripped_secrets: Vec<String>,
     pub decoys: Option<Arc<Decoys>>,
@@ -102,6 +103,7 @@ pub fn prepare(
         budget,
         dns,
         masked: view.masked,
+        credentials: view.credentials,
         removed_variables: environment.removed,
         stripped_secrets,
     })

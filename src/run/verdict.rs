@@ -31,6 +31,7 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
     let others = [
         ("memory", Some(meters.memory.is_some())),
         ("processes", Some(meters.processes.is_some() || !rustix::process::geteuid().is_root())),
+        ("kernel-audit", Some(finished.outcomes.kernel_records_lost.is_some())),
         ("cpu-time", policy.limits.cpu_time.as_ref().map(|_| true)),
         ("cpus", policy.limits.cpus.as_ref().map(|_| true)),
     ];
@@ -61,6 +62,9 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
         warn(format!(
             "events.jsonl reached its size limit, and {events_dropped} events were dropped. The findings' counts are complete."
         ));
+    }
+    if let Some(lost @ 1..) = finished.outcomes.kernel_records_lost {
+        warn(format!("A flood made the kernel audit miss {lost} system calls. What is refused stayed refused."));
     }
     if finished.packets_unhandled > 0 {
         warn(format!(

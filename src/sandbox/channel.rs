@@ -43,8 +43,8 @@ pub enum ToSetup {
     Sweep { scratch: PathBuf, uid: u32 },
 }
 
-/// Comes with the network's wiring.
-pub type FromSetup = Result<Meters, Failure>;
+/// Comes with the network's wiring and then, if the flag is set, the tracer's two maps.
+pub type FromSetup = Result<(Meters, bool), Failure>;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {

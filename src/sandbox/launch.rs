@@ -33,6 +33,8 @@ pub struct Inside {
     pub meters: Meters,
     /// Optional mounts that could not be made.
     pub skipped: Vec<Failure>,
+    /// The kernel observer's ring buffer and its count of lost records, where there is one.
+    pub trace: Option<[OwnedFd; 2]>,
 }
 
 /// Dropping it kills what runs in it, and waits until nothing of it is left.
@@ -81,16 +83,18 @@ impl Sandbox {
             let text = format!("cannot plan the sandbox: {error}; rename the file or folder whose name is not UTF-8");
             return Err(Failure::new(Cause::Other, text));
         }
-        let (meters, sockets) = match sent.and_then(|()| sandbox.setup.channel.receive::<FromSetup>()) {
+        let ((meters, is_traced), mut sockets) = match sent.and_then(|()| sandbox.setup.channel.receive::<FromSetup>())
+        {
             Ok((meters, sockets)) => (meters?, sockets),
             Err(_) => return Err(sandbox.setup.last_words()),
         };
+        let trace = is_traced.then(|| sockets.split_off(sockets.len().saturating_sub(2)).try_into().ok()).flatten();
         let (skipped, folders) = sandbox.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
         let skipped = skipped?;
         let parts = <[OwnedFd; 3]>::try_from(folders).ok().zip(wiring::from_descriptors(sockets));
         let (folders, wiring) = parts.ok_or(io::ErrorKind::InvalidData).step("receive the sandbox's descriptors")?;
         let [workspace, scratch, proc] = folders.map(Beneath::from);
-        Ok((sandbox, Inside { workspace, scratch, proc, meters, skipped }, wiring))
+        Ok((sandbox, Inside { workspace, scratch, proc, meters, skipped, trace }, wiring))
     }
 
     pub fn start(&self) -> Result<(), Failure> {

@@ -34,6 +34,13 @@ impl Plan {
             _ => true,
         })
     }
+
+    /// Whether the tests may write at this path, as far as the mounts go.
+    pub fn is_writable(&self, path: &Path) -> bool {
+        self.mounts.iter().rfind(|mount| path.starts_with(&mount.path)).is_some_and(|mount| {
+            matches!(mount.content, Content::Folder { access: Access::Throwaway, .. } | Content::Fresh { .. })
+        })
+    }
 }
 
 /// What the tests keep of the process that called us, and that sudo would change.

@@ -1,6 +1,10 @@
 //! The kernel's interfaces. All unsafe code lives here, behind safe functions.
 
 mod beneath;
+pub mod bpf;
+pub mod bpf_assembler;
+pub mod bpf_record;
+pub mod bpf_ring;
 pub mod mounts;
 pub mod netlink;
 pub mod privilege;

@@ -15,8 +15,11 @@ mod root;
 mod root_caller;
 mod seccomp;
 mod setup;
+mod tracer;
+mod tracer_refusals;
 
 pub use setup::main;
+pub use tracer_refusals::refused_call;
 
 /// The only argument of a setup stage.
 pub const ARGUMENT: &str = "__setup";

@@ -9,10 +9,10 @@ const ARCHITECTURE: u32 = 0xc000_003e;
 const ARCHITECTURE: u32 = 0xc000_00b7;
 /// x32 calls come under the x86-64 architecture, with this bit in their number.
 const X32: u32 = 0x4000_0000;
-const SYS_OPEN_TREE_ATTR: c_long = 467;
+pub(super) const SYS_OPEN_TREE_ATTR: c_long = 467;
 
 #[rustfmt::skip]
-const REFUSED: &[c_long] = {
+pub(super) const REFUSED: &[c_long] = {
     use libc::*;
     &[
         SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,

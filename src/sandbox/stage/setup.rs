@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
+use super::tracer::Tracer;
 use super::{init, namespaces, network};
 use crate::sandbox::cgroup::{Cgroups, Membership};
 use crate::sandbox::channel::{Channel, FromSetup, Route, ToSetup};
@@ -43,7 +44,7 @@ fn serve() -> io::Result<()> {
         ToSetup::Run { route, plan } => {
             // A signal to all of our processes must end the run in order, through the supervisor.
             let _ignored = signal_descriptor(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
-            let mut run = Run { cgroups: Cgroups::default(), init: None, kept_open: None };
+            let mut run = Run { cgroups: Cgroups::default(), init: None, kept_open: None, tracer: None };
             match run.start(route, &plan, &membership, descriptors) {
                 Ok(()) => sweep(&membership, &plan.scratch.path, plan.caller.uid),
                 Err(failure) => _ = supervisor().and_then(|channel| channel.send(&FromSetup::Err(failure), &[])),
@@ -80,6 +81,7 @@ struct Run {
     init: Option<Pid>,
     /// Closing the firewall's socket waits for the kernel to settle, which by the end of the run it has.
     kept_open: Option<OwnedFd>,
+    tracer: Option<Tracer>,
 }
 
 impl Run {
@@ -107,8 +109,12 @@ impl Run {
         let (descriptors, firewall) = network::build()?;
         self.kept_open = Some(firewall);
 
-        let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-        let prepared = FromSetup::Ok(self.cgroups.meters.clone());
+        // Only an observer: without it the run goes on, and the report says so.
+        let (tracer, maps) = (route != Route::Rootless).then(Tracer::attach).and_then(Result::ok).unzip();
+        self.tracer = tracer;
+
+        let borrowed: Vec<_> = descriptors.iter().chain(maps.iter().flatten()).map(AsFd::as_fd).collect();
+        let prepared = FromSetup::Ok((self.cgroups.meters.clone(), maps.is_some()));
         supervisor().and_then(|channel| channel.send(&prepared, &borrowed)).step("answer the supervisor")
     }
 

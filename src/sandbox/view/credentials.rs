@@ -44,6 +44,16 @@ impl Planner<'_> {
         }
     }
 
+    /// Where credentials may lie, whether or not a folder around them is shown.
+    pub(super) fn credential_places(&self, home: &Path) -> Vec<PathBuf> {
+        let homes = self.real_home.as_deref().filter(|real| *real != home).into_iter().chain([home]);
+        let mut places: Vec<_> = homes.flat_map(|home| IN_HOME.iter().map(|path| home.join(path))).collect();
+        places.extend(IN_SYSTEM.iter().map(PathBuf::from).chain(self.in_moved_folders()));
+        let named = self.around.credential_paths.iter().map(|path| self.around.cwd.join(path));
+        places.extend(named.filter(|path| !self.tree.has_mount_within(path)));
+        places
+    }
+
     /// The credential files of tools whose folder a variable has moved.
     fn in_moved_folders(&self) -> Vec<PathBuf> {
         let mut files = Vec::new();

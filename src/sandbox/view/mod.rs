@@ -51,6 +51,8 @@ pub struct FileView {
     pub home: PathBuf,
     /// The runner's paths that the tests cannot see or see replaced, although their folder is shown.
     pub masked: Vec<PathBuf>,
+    /// The files and folders that hold credentials, if the runner has them.
+    pub credentials: Vec<PathBuf>,
 }
 
 struct Planner<'a> {
@@ -87,7 +89,8 @@ pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
     planner.tree.add_inner_mounts(around.mount_table);
     let writable_only = planner.writable_paths()?;
     let masked = planner.tree.masked().map(PathBuf::from).collect();
-    Ok(FileView { mounts: planner.tree.into_mounts(), writable_only, home, masked })
+    let credentials = planner.credential_places(&home);
+    Ok(FileView { credentials, mounts: planner.tree.into_mounts(), writable_only, home, masked })
 }
 
 impl Planner<'_> {
