@@ -55,6 +55,8 @@ inputs:
     description: Globs of workspace files to keep after the run. One a line.
   hide:
     description: Globs of more files to hide from the tests. One a line.
+  tmp-per-test:
+    description: "true gives each test an empty temporary folder of its own. Default: false."
   timeout:
     description: "The cap on elapsed time, such as 10m. Default: one hour."
   cpu-time:
@@ -134,6 +136,7 @@ runs:
         CONTAIN_TESTS_INPUT_ALLOW_SOCKET: ${{ inputs.allow-socket }}
         CONTAIN_TESTS_INPUT_ALLOW_WRITE: ${{ inputs.allow-write }}
         CONTAIN_TESTS_INPUT_HIDE: ${{ inputs.hide }}
+        CONTAIN_TESTS_INPUT_TMP_PER_TEST: ${{ inputs.tmp-per-test }}
         CONTAIN_TESTS_INPUT_TIMEOUT: ${{ inputs.timeout }}
         CONTAIN_TESTS_INPUT_CPU_TIME: ${{ inputs.cpu-time }}
         CONTAIN_TESTS_INPUT_MEMORY: ${{ inputs.memory }}

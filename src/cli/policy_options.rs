@@ -65,6 +65,11 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "GLOB", help_heading = "Files")]
     hide: Vec<String>,
 
+    /// Give each test an empty temporary folder of its own, under Python's and Node's test runners
+    #[arg(long, value_name = "BOOL", help_heading = "Files")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    tmp_per_test: Option<String>,
+
     /// Wall-clock time for the run, such as 90s or 10m [default: 1h]
     #[arg(long, value_name = "DURATION", help_heading = "Limits", allow_hyphen_values = true)]
     timeout: Option<String>,
@@ -110,6 +115,7 @@ impl PolicyOptions {
         layer.option(Key::FilesSockets, self.allow_socket);
         layer.option(Key::FilesWrite, self.allow_write);
         layer.option(Key::FilesHide, self.hide);
+        layer.option(Key::FilesTmpPerTest, self.tmp_per_test);
         layer.option(Key::Timeout, self.timeout);
         layer.option(Key::CpuTime, self.cpu_time);
         layer.option(Key::Memory, self.memory);
@@ -137,10 +143,10 @@ mod tests {
         let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/policy.md")).unwrap();
         for key in Key::ALL {
             let option = format!("--{}", key.option());
-            let options = PolicyOptions::from_arg_matches(&command().get_matches_from([&option, ""])).unwrap();
+            let options = PolicyOptions::from_arg_matches(&command().get_matches_from([format!("{option}=")])).unwrap();
             let message = options.load(workspace.path()).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{option}: ")), "{message}");
-            assert!(manual.contains(&format!("| `{}` | `{option} ", key.path())), "{option} is not in the manual");
+            assert!(manual.contains(&format!("| `{}` | `{option}", key.path())), "{option} is not in the manual");
         }
         assert_eq!(command().get_arguments().filter(|option| option.get_id() != "policy").count(), Key::ALL.len());
     }

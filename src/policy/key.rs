@@ -55,6 +55,7 @@ keys! {
     FilesSockets: "files.sockets", "allow-socket", List;
     FilesWrite: "files.write", "allow-write", List;
     FilesHide: "files.hide", "hide", List;
+    FilesTmpPerTest: "files.tmp-per-test", "tmp-per-test", Single;
     Timeout: "limits.timeout", "timeout", Single;
     CpuTime: "limits.cpu-time", "cpu-time", Single;
     Memory: "limits.memory", "memory", Single;

@@ -46,6 +46,7 @@ impl Layer {
                 Key::FilesSockets => files.sockets.extend(values.list(paths::path)?),
                 Key::FilesWrite => values.add_to(&mut files.write, pattern(Reach::Keepable))?,
                 Key::FilesHide => values.add_to(&mut files.hide, pattern(Reach::Anywhere))?,
+                Key::FilesTmpPerTest => files.tmp_per_test = values.choice(&[true, false])?,
                 Key::Timeout => limits.timeout = values.single(units::duration)?,
                 Key::CpuTime => limits.cpu_time = Some(values.single(units::duration)?),
                 Key::Memory => limits.memory = Some(values.single(units::size)?),

@@ -49,6 +49,7 @@ pub struct FilesPolicy {
     pub write: Globs,
     /// Relative to the workspace, absolute if outside it, or starting with `~/`.
     pub hide: Globs,
+    pub tmp_per_test: Setting<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

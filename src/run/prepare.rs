@@ -62,7 +62,11 @@ pub fn prepare(
     let command = command_line(program, &mut generated);
     let stripped_secrets: Vec<_> = environment.removed.iter().filter(|name| looks_secret(name)).cloned().collect();
     let mut variables = environment.passed.clone();
-    let config = hooks::Config { workspace: &places.workspace, secrets: &stripped_secrets };
+    let config = hooks::Config {
+        workspace: &places.workspace,
+        secrets: &stripped_secrets,
+        tmp_per_test: *policy.files.tmp_per_test,
+    };
     hooks::install(&mut hooks::Installation { config, environment: &mut variables, files: &mut generated });
     let view = sandbox::decide_view(&Surroundings {
         caller: &caller,

@@ -18,6 +18,8 @@ pub struct Config<'a> {
     pub workspace: &'a Path,
     /// The names of the secret-looking variables that were stripped.
     pub secrets: &'a [String],
+    /// Whether each test, and each worker process, gets a temporary folder of its own.
+    pub tmp_per_test: bool,
 }
 
 /// What installing the hooks may look at and change.

@@ -46,6 +46,7 @@ fn version_1_opens_whole() {
     assert_eq!(*files.read[0], Path::new("~/fixtures"));
     assert_eq!(*files.sockets[0], Path::new("/run/postgresql/.s.PGSQL.5432"));
     assert_eq!((patterns(&files.write), patterns(&files.hide)), (vec!["coverage", "reports/*.xml"], vec!["**/*.pem"]));
+    assert!(*files.tmp_per_test);
     assert_eq!((*limits.timeout, *limits.cpu_time.unwrap()), (Duration::from_secs(5400), Duration::from_secs(90)));
     assert_eq!((*limits.memory.unwrap(), *limits.disk.unwrap(), *limits.output), (2 << 30, 5_000_000_000, 16 << 20));
     assert_eq!((*limits.cpus.unwrap(), *limits.processes), (1.5, 512));

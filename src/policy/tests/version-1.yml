@@ -19,6 +19,7 @@ files:
   sockets: [/run/postgresql/.s.PGSQL.5432]
   write: [coverage, reports/*.xml]
   hide: ["**/*.pem"]
+  tmp-per-test: true
 limits:
   timeout: 1h30m
   cpu-time: 90s
