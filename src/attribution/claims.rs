@@ -26,7 +26,11 @@ impl Claim {
     }
 
     fn covers(&self, deed: Deed<'_>) -> bool {
-        let may_be_late = matches!(deed, Deed::Open(_) | Deed::Connect { is_held: false, .. });
+        let may_be_late = matches!(deed, Deed::Open(_) | Deed::Connect { is_held: false, .. })
+            || matches!(
+                self.what,
+                What::Connect { imminent: Some(true), .. } | What::Lookup { imminent: Some(true), .. }
+            );
         if self.voided.is_some_and(|since| self.is_used || !may_be_late || since.elapsed() > LATEST_NEWS) {
             return false;
         }
@@ -37,7 +41,7 @@ impl Claim {
             rest.is_some_and(|rest| rest.is_empty() || (rest.starts_with('.') && !host.contains('.')))
         };
         match (&self.what, deed) {
-            (What::Connect { host, port }, Deed::Connect { address, name, port: tried, .. }) if *port == tried => {
+            (What::Connect { host, port, .. }, Deed::Connect { address, name, port: tried, .. }) if *port == tried => {
                 match (host.parse::<IpAddr>(), name) {
                     (Ok(claimed), _) => {
                         claimed.to_canonical() == address || (claimed.is_unspecified() && address.is_loopback())
@@ -46,7 +50,7 @@ impl Claim {
                     (_, None) => host == "localhost" && address.is_loopback(),
                 }
             }
-            (What::Lookup { host } | What::Connect { host, .. }, Deed::Lookup(name)) => {
+            (What::Lookup { host, .. } | What::Connect { host, .. }, Deed::Lookup(name)) => {
                 is_name(host.trim_end_matches('.'), name)
             }
             (What::Open { path }, Deed::Open(opened)) => path == opened,
@@ -139,7 +143,7 @@ mod tests {
         let mut claims = Claims::default();
         let deed = |is_held| Deed::Connect { address: [203, 0, 113, 9].into(), name: None, port: 80, is_held };
         for test in ["first", "second"] {
-            claims.add(7, What::Connect { host: "::ffff:203.0.113.9".into(), port: 80 }, origin(test));
+            claims.add(7, What::Connect { host: "::ffff:203.0.113.9".into(), port: 80, imminent: None }, origin(test));
         }
         assert_eq!(claims.take(8, deed(true)), None);
         assert_eq!(claims.take(7, deed(true)), Some(origin("first")));

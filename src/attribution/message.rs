@@ -40,9 +40,10 @@ pub enum What {
     End { outcome: Outcome, message: Option<String> },
     /// Written before a `connect` or a first `sendto`. The last claim for a target stands until it is voided, so a
     /// hook need not repeat it. `host` is the address or the name, whichever the hook knows.
-    Connect { host: String, port: u16 },
+    /// `imminent` says that the call follows at once, so another thread's test ending meanwhile does not void it.
+    Connect { host: String, port: u16, imminent: Option<bool> },
     /// Written before a name is looked up.
-    Lookup { host: String },
+    Lookup { host: String, imminent: Option<bool> },
     /// Written before opening a hidden credential file, or a file for writing outside the writable folders.
     Open { path: String },
     /// Written before a child is started. `id` is unique within the writer.

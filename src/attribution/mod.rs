@@ -187,7 +187,7 @@ impl Attribution {
                 self.report_secret_read(name, self.culprit(pid, origin))
             }
             What::Env { .. } => {}
-            What::Connect { host: text, .. } | What::Lookup { host: text } | What::Open { path: text }
+            What::Connect { host: text, .. } | What::Lookup { host: text, .. } | What::Open { path: text }
                 if is_too_long(text) => {}
             _ => self.claims.borrow_mut().add(pid, what, origin),
         }

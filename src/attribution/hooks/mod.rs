@@ -1,5 +1,7 @@
 //! Puts the hooks into the sandbox so that they load by themselves.
 
+mod node;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -36,4 +38,5 @@ pub fn install(installation: &mut Installation<'_>) {
     if let Ok(config) = serde_json::to_string(&installation.config) {
         installation.files.push((Path::new(FOLDER).join("config.json"), config));
     }
+    node::install(installation);
 }

@@ -1,0 +1,49 @@
+//! Makes Node load its hook, through a `node` script that comes before the real one on the tests' PATH.
+//!
+//! Setting NODE_OPTIONS would not do: commands overwrite it, and every other program would see it changed.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::{FOLDER, Installation};
+
+macro_rules! sources {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("node/", $name)))),*] };
+}
+
+const SOURCES: [(&str, &str); 13] = sources![
+    "preload.cjs",
+    "main.cjs",
+    "journal.cjs",
+    "patch.cjs",
+    "stack.cjs",
+    "tests.cjs",
+    "network.cjs",
+    "children.cjs",
+    "files.cjs",
+    "secrets.cjs",
+    "jest.cjs",
+    "vitest.cjs",
+    "node-test.cjs"
+];
+const LAUNCHER: &str = include_str!("node/launcher.sh");
+
+pub fn install(installation: &mut Installation<'_>) {
+    let Some(path) = installation.environment.get_mut(OsStr::new("PATH")) else { return };
+    let folders: Vec<_> = std::env::split_paths(path).collect();
+    let Some(real) = folders.iter().position(|folder| folder.join("node").is_file()) else { return };
+    // Any other folder may be hidden from the tests, or be theirs to list and to change.
+    let is_system = |folder: &PathBuf| folder.starts_with("/usr") && !folder.starts_with(installation.config.workspace);
+    let mut earlier = folders[..real].iter().rev().filter_map(|folder| folder.canonicalize().ok());
+    let folder = earlier.find(|folder| is_system(folder) && folder.is_dir()).unwrap_or_else(|| {
+        let own = Path::new(FOLDER).join("node-bin");
+        *path = OsString::from_iter([own.as_os_str(), OsStr::new(":"), path]);
+        own
+    });
+    // Other shells drop the variables whose names they cannot spell. With -p, bash reads no start-up file.
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash -p" } else { "/bin/sh" };
+    installation.files.push((folder.join("node"), format!("#!{shell}\n{LAUNCHER}")));
+    // Coverage tools pass over a folder of this name.
+    let home = Path::new(FOLDER).join("node_modules");
+    installation.files.extend(SOURCES.map(|(name, text)| (home.join(name), text.into())));
+}

@@ -1,0 +1,44 @@
+'use strict';
+// The hook's settings, and its messages to the supervisor. message.rs describes them.
+
+const { closeSync, constants, openSync, readFileSync, writeSync } = require('node:fs');
+
+/** @typedef {{ test?: string, test_file?: string, file?: string, line?: number }} Origin */
+
+const WRITABLE_FOLDER = '/.contain-tests/run';
+// With these, a message stays within the longest line however it is escaped.
+const LONGEST_MESSAGE = 1500;
+const LONGEST_TEXT = 700;
+const { stringify } = JSON;
+const { pid } = process;
+
+/** @type {{ workspace: string, secrets: string[], tmp_per_test?: boolean }} */
+const config = JSON.parse(readFileSync('/.contain-tests/config.json', 'utf8'));
+
+/** @type {(key: string, value: unknown) => unknown} */
+function tidy(key, value) {
+  if (typeof value !== 'string') return value;
+  // The round trip mends half a surrogate pair, which the supervisor could not read.
+  return Buffer.from(value.slice(0, key === 'message' ? LONGEST_MESSAGE : LONGEST_TEXT)).toString();
+}
+
+/**
+ * The journal is opened each time, since tests count and close descriptors.
+ * @param {string} op
+ * @param {object} fields
+ */
+function send(op, fields) {
+  try {
+    const line = `${stringify({ pid, op, ...fields }, tidy)}\n`;
+    const journal = openSync(`${WRITABLE_FOLDER}/journal`, constants.O_WRONLY | constants.O_APPEND);
+    try {
+      writeSync(journal, line);
+    } finally {
+      closeSync(journal);
+    }
+  } catch {
+    // A lost message costs only detail.
+  }
+}
+
+module.exports = { WRITABLE_FOLDER, config, send };

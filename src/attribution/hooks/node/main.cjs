@@ -1,0 +1,13 @@
+'use strict';
+// Installs each part by itself, so that one which does not fit this Node leaves the others working.
+
+const { quietly } = require('./patch.cjs');
+
+quietly(() => require('./network.cjs').install());
+quietly(() => require('./children.cjs').install());
+quietly(() => require('./secrets.cjs').install());
+quietly(() => require('./node-test.cjs').install());
+quietly(() => require('./jest.cjs').install());
+if (process.env.VITEST) quietly(() => require('./vitest.cjs').install());
+// Last, since the modules above keep the file functions that they found.
+quietly(() => require('./files.cjs').install());
