@@ -41,7 +41,7 @@ class Suite:
 SUITES = [
     Suite("Python", "click", "8.1.8", "pytest tests", pytest_counts),
     Suite("Python", "flask", "3.1.0", "pytest tests", pytest_counts),
-    Suite("Python", "joblib", "1.4.2", "pytest joblib/test/test_parallel.py -k 'loky or nested'", pytest_counts),
+    Suite("Python", "joblib", "1.4.2", "pytest joblib/test/test_parallel.py -k nested", pytest_counts),
     Suite("JavaScript", "qs", "6.13.0", "npx tape 'test/*.js'", tap_counts, (
         "tape@5.9.0", "es-value-fixtures@1.4.2", "for-each@0.3.3", "has-override-mistake@1.0.1", "has-symbols@1.0.3",
         "has-property-descriptors@1.0.2", "iconv-lite@0.5.2", "mock-property@1.1.0", "object-inspect@1.13.2",

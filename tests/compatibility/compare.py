@@ -22,7 +22,7 @@ def table():
 def check_out(job, suite):
     shutil.copytree(suite.folder, job.workspace, symlinks=True, dirs_exist_ok=True)
     job.git("add", "--force", "--", ".", ":!node_modules", ":!.env*", ":!gha-creds-*", ":!.*rc")
-    job.git("commit", "-q", "-m", "Import")
+    job.git("commit", "-q", "--allow-empty", "-m", "Import")
     shutil.copytree(WARM_HOME, HOME, symlinks=True, dirs_exist_ok=True)
     install_rustup(job)
     job.env["PATH"] = f"{FETCHED}/venv/bin:{job.env['PATH']}"

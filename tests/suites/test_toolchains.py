@@ -141,6 +141,14 @@ def test_cargo_stays_online_when_a_registry_may_be_in_reach(job):
     assert job.contain(probe).answer is False
 
 
+@pytest.mark.parametrize("variable", MOVED)
+def test_a_link_in_the_checkout_cannot_move_a_tools_folder(job, variable):
+    paths = [str(job.write(HOME / "private" / name, SECRET)) for name in ("config", "git/config", "registry/a", "uv/a")]
+    job.env[variable] = job.workspace / "cache"
+    job.env[variable].symlink_to(HOME / "private")
+    assert job.contain(job.probe(f"answer(list(filter(leaks, {paths})))")).answer == []
+
+
 @pytest.mark.parametrize("cache", [".m2/repository", "maven-cache"])
 def test_maven_trusts_what_it_cached_from_a_mirror(job, cache):
     settings = f"""<settings><localRepository>${{user.home}}/{cache}</localRepository>

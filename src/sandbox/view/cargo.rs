@@ -2,8 +2,9 @@
 //!
 //! Without a lockfile cargo asks the registry even for what it has cached, and gives up after many seconds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::tree::trace;
 use super::{Planner, scrub, tools};
 use crate::sys::{Beneath, read_small};
 
@@ -12,16 +13,21 @@ const CONFIG_FILES: [&str; 2] = ["config", "config.toml"];
 
 impl Planner<'_> {
     pub(super) fn keep_cargo_offline(&mut self) -> Option<()> {
-        let folder = self.folders_of(&tools::CARGO).first()?.canonicalize().ok()?;
-        let is_ours = !folder.starts_with(self.around.workspace) && folder.is_dir();
-        if self.around.may_reach_registries || !is_ours || self.project_names_a_registry() {
+        let folder = self.apart_from_checkout(self.folders_of(&tools::CARGO).first()?)?;
+        if self.around.may_reach_registries || !folder.is_dir() || self.project_names_a_registry() {
             return None;
         }
         let file = CONFIG_FILES.iter().map(|name| folder.join(name)).find(|file| file.is_file());
         let file = file.unwrap_or_else(|| folder.join("config.toml"));
-        let config = scrub::settings(&read_small(&file).unwrap_or_default());
-        self.tree.write(file, offline(&config)?);
+        let config = if file.is_file() { read_small(self.apart_from_checkout(&file)?).ok()? } else { String::new() };
+        self.tree.write(file, offline(&scrub::settings(&config))?);
         Some(())
+    }
+
+    /// The real path, unless it lies in the checkout or a link there chose it.
+    fn apart_from_checkout(&self, path: &Path) -> Option<PathBuf> {
+        let (traced, workspace) = (trace(path).ok()?, self.around.workspace);
+        (!traced.has_link_in(workspace) && !traced.path.starts_with(workspace)).then_some(traced.path)
     }
 
     fn project_names_a_registry(&self) -> bool {

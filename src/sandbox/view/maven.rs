@@ -29,7 +29,7 @@ fn kept_elements(text: &str) -> Option<String> {
                     clean += &format!("<{name}>");
                     open.push(name);
                 }
-                None => drop(reader.read_to_end(element.name()).ok()?),
+                None => _ = reader.read_to_end(element.name()).ok()?,
             },
             Event::End(_) => clean += &format!("</{}>", open.pop()?),
             Event::Text(part) if !open.is_empty() => clean += &part,

@@ -29,7 +29,7 @@ pub fn settings(text: &str) -> String {
     let is_secret = |line: &str| {
         let mut names =
             line.rsplit('=').skip(1).filter_map(|before| before.trim_end().rsplit([' ', '{', ',', '.']).next());
-        names.any(|name| looks_secret(name.trim_matches('"')))
+        names.any(|name| looks_secret(name.trim_matches('"')) || name.contains("credential"))
     };
     let (mut clean, mut dropped) = (String::new(), Unclosed::default());
     for line in text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')) {
