@@ -23,30 +23,32 @@ const FIREFOX: &[&str] = &[
     "location.services.mozilla.com", "shavar.services.mozilla.com",
 ];
 
-/// The starts of a program's name, and the hosts that it calls unasked. npm puts its command in its name.
-const BY_PROGRAM: [(&[&str], &[&str]); 4] = [
+/// The starts of a program's name, and the hosts that it calls unasked.
+const BY_PROGRAM: [(&[&str], &[&str]); 3] = [
     (&["chrom", "headless_shell", "google-chrome"], CHROMIUM),
     (&["firefox"], FIREFOX),
-    (&["npm t", "npm run", "npm exec", "npm start"], &[NPM_REGISTRY]),
     (&["selenium-manage"], &["plausible.io"]),
 ];
-const NPM_REGISTRY: &str = "registry.npmjs.org";
+/// npm puts its command in its name, and looks for a newer npm while it runs a script.
+const NPM_SCRIPTS: [&str; 4] = ["npm t", "npm run", "npm exec", "npm start"];
 
 pub fn is_background_call(host: &str, program: Option<&str>) -> bool {
     let is_one_of =
         |starts: &[&str]| program.is_some_and(|program| starts.iter().any(|start| program.starts_with(start)));
-    TELEMETRY.contains(&host) || BY_PROGRAM.iter().any(|(starts, hosts)| hosts.contains(&host) && is_one_of(starts))
+    TELEMETRY.contains(&host)
+        || (is_one_of(&NPM_SCRIPTS) && is_package_registry(host))
+        || BY_PROGRAM.iter().any(|(starts, hosts)| hosts.contains(&host) && is_one_of(starts))
 }
 
-/// Whether the host serves packages, which belong in a step before the tests and not in an allow rule.
+/// Whether the host serves packages, which belong in a step before the tests and not in an allow rule. Going by
+/// the ecosystem's name takes in a company's own mirrors too.
 pub fn is_package_registry(host: &str) -> bool {
     #[rustfmt::skip]
-    const ZONES: &[&str] = &[
-        "pypi.org", "pythonhosted.org", "npmjs.org", "yarnpkg.com", "crates.io", "rust-lang.org", "golang.org",
-        "maven.org", "maven.apache.org", "gradle.org", "rubygems.org", "nuget.org", "packagist.org", "anaconda.org",
-        "jsr.io", "hex.pm", "pub.dev",
+    const LABELS: &[&str] = &[
+        "pypi", "pythonhosted", "npm", "npmjs", "yarnpkg", "crates", "rust-lang", "golang", "goproxy", "maven", "gradle",
+        "rubygems", "nuget", "packagist", "anaconda", "jsr", "artifactory",
     ];
-    ZONES.iter().any(|zone| host.strip_suffix(zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+    host.split('.').any(|label| LABELS.contains(&label))
 }
 
 #[cfg(test)]
@@ -60,9 +62,9 @@ mod tests {
         assert!(!is_background_call("update.googleapis.com", None));
         assert!(!is_background_call("api.payments.example", Some("chromium")));
         assert!(
-            is_background_call(NPM_REGISTRY, Some("npm test"))
-                && !is_background_call(NPM_REGISTRY, Some("npm install"))
+            is_background_call("npm.example", Some("npm test"))
+                && !is_background_call("npm.example", Some("npm install"))
         );
-        assert!(is_package_registry(NPM_REGISTRY) && !is_package_registry("notnpmjs.org"));
+        assert!(is_package_registry("npm.example") && !is_package_registry("snpm.example"));
     }
 }
