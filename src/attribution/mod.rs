@@ -17,7 +17,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::audit::{Audit, Deed, Witness};
+use crate::audit::{Audit, Deed, Event, TestState, Witness};
 use crate::finding::{Culprit, Finding, Rule};
 use crate::sys::Beneath;
 use crate::sys::sockets::{self, Transport};
@@ -166,11 +166,13 @@ impl Attribution {
         origin.test_file.take_if(|path| is_too_long(path));
         match &mut what {
             What::Start => {
+                self.log_test(&origin, TestState::Started);
                 self.claims.borrow_mut().void(pid);
                 let file = origin.test_file.and_then(|path| self.in_repository(&path));
                 file.into_iter().for_each(|file| self.outcomes.borrow_mut().began_in(file));
             }
             What::End { outcome, message } => {
+                self.log_test(&origin, (*outcome).into());
                 self.claims.borrow_mut().void(pid);
                 self.claims.borrow_mut().test_ended(pid, &origin);
                 let message = message.take().unwrap_or_default();
@@ -191,6 +193,14 @@ impl Attribution {
                 if is_too_long(text) => {}
             _ => self.claims.borrow_mut().add(pid, what, origin),
         }
+    }
+
+    fn log_test(&self, origin: &Origin, outcome: TestState) {
+        let Some(name) = &origin.test else { return };
+        let file = origin.test_file.as_deref().and_then(|path| self.in_repository(path));
+        let file = file.as_deref().map(|file| self.audit.redact(file));
+        let test = file.as_ref().map_or_else(|| name.clone(), |file| format!("{file}::{name}"));
+        self.audit.event(&Event::Test { test: &test, file: file.as_deref(), outcome });
     }
 
     fn report_secret_read(&self, name: &str, culprit: Culprit) {

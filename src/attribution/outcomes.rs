@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::message::Outcome;
+use crate::audit::TestState;
 use crate::finding::{Culprit, Finding, Rule};
 
 const MOST_FAILURES_LISTED: usize = 2000;
@@ -21,6 +22,16 @@ pub struct Outcomes {
     pub has_gaps: bool,
     /// Absent if there was no observer in the kernel.
     pub kernel_records_lost: Option<u64>,
+}
+
+impl From<Outcome> for TestState {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Passed => Self::Passed,
+            Outcome::Failed => Self::Failed,
+            Outcome::Skipped => Self::Skipped,
+        }
+    }
 }
 
 impl Outcomes {

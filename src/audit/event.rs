@@ -1,6 +1,6 @@
 //! The lines of `events.jsonl`.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::finding::Culprit;
 use crate::sys::sockets::Transport;
@@ -12,6 +12,30 @@ pub enum Decision {
     Denied,
     /// Answered without the policy having a say, and without leaving the sandbox.
     Local,
+}
+
+/// The class of `test` events, as a `dropped` event names it.
+pub const TEST_EVENTS: &str = "tests";
+
+/// Of several states of one test, the last in this order counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TestState {
+    Started,
+    Skipped,
+    Passed,
+    Failed,
+}
+
+impl TestState {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::Skipped => "skipped",
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -61,6 +85,12 @@ pub enum Event<'a> {
         limit: &'a str,
         value: &'a str,
     },
+    Test {
+        test: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        file: Option<&'a str>,
+        outcome: TestState,
+    },
     /// Marks where detail is missing.
     Dropped {
         of: &'a str,
@@ -77,6 +107,7 @@ impl Event<'_> {
             Self::Connect { .. } => "allowed connections",
             Self::Dns { decision: Decision::Denied, .. } => "denied lookups",
             Self::Dns { .. } => "allowed lookups",
+            Self::Test { .. } => TEST_EVENTS,
             Self::File { .. } => "files",
             Self::FileAttempt { .. } => "refused file accesses",
             Self::Exec { .. } => "programs",

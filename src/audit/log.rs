@@ -6,10 +6,12 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::Event;
+use super::{Event, TEST_EVENTS};
 
 /// For each class of event: room for about 12,000.
 const BUDGET_BYTES: usize = 2 << 20;
+/// A large suite is no flood: room for the start and the end of about 50,000 tests.
+const TEST_BUDGET_BYTES: usize = 16 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Serialize)]
@@ -39,7 +41,8 @@ impl Log {
 
     pub fn write(&mut self, event: &Event<'_>) {
         let spent = self.spent.entry(event.class()).or_default();
-        if spent.bytes < BUDGET_BYTES {
+        let budget = if event.class() == TEST_EVENTS { TEST_BUDGET_BYTES } else { BUDGET_BYTES };
+        if spent.bytes < budget {
             spent.bytes += append(&mut self.buffer, event);
         } else {
             if spent.dropped == 0 {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::finding::{Finding, Level, Rule};
 use crate::secrets::Redactor;
-pub use event::{Decision, Event};
+pub use event::{Decision, Event, TEST_EVENTS, TestState};
 use ledger::Ledger;
 use log::Log;
 pub use witness::{Deed, Witness};

@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod action;
+mod log;
 mod policy_options;
 mod publish;
 mod run;
@@ -28,6 +29,8 @@ enum Command {
     Action,
     /// Post result folders to GitHub as one check, with annotations, a step summary and outputs
     Publish(publish::Args),
+    /// Search result folders: whether a file or a test ever ran, when, under which policy, and what it did
+    Log(log::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -39,6 +42,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
         Ok(Command::Publish(args)) => publish::main(args),
+        Ok(Command::Log(args)) => log::main(args),
         // Any status below 123 could be the tests' own.
         Err(error) if first == "run" && error.use_stderr() => {
             _ = error.print();

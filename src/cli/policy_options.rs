@@ -16,6 +16,10 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "LEVEL")]
     fail_on: Option<String>,
 
+    /// The generated test files: the report says which of them are known to have run
+    #[arg(long, value_name = "GLOB")]
+    tests: Vec<String>,
+
     /// JUnit reports to read [default: any that the run writes in the workspace]
     #[arg(long, value_name = "GLOB")]
     junit: Vec<String>,
@@ -103,6 +107,7 @@ impl PolicyOptions {
     pub fn load(self, workspace: &Path) -> Result<Policy, PolicyError> {
         let mut layer = Layer::default();
         layer.option(Key::FailOn, self.fail_on);
+        layer.option(Key::Tests, self.tests);
         layer.option(Key::Junit, self.junit);
         layer.option(Key::NetworkPreset, self.network);
         layer.option(Key::NetworkAllow, self.allow_net);

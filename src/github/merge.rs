@@ -1,11 +1,11 @@
 //! Several result folders as one report. Whatever is missing makes the verdict `error`.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::finding::Finding;
-use crate::report::{self, Control, Counts, ReadError, Report, SCHEMA, Usage, Verdict};
+use crate::finding::{Finding, Level};
+use crate::report::{self, Control, Counts, Note, ReadError, Report, SCHEMA, Usage, Verdict};
 
 pub fn merge(folders: &[PathBuf], shards: Option<usize>) -> Report {
     let folders = distinct(folders);
@@ -13,9 +13,25 @@ pub fn merge(folders: &[PathBuf], shards: Option<usize>) -> Report {
     if let Some(expected) = shards.filter(|&expected| expected != folders.len()) {
         reports.push(failure(format!("Expected {expected} shards, but got {}.", folders.len())));
     }
+    let (command, commit) = (agreed(&reports, |it| &it.command), agreed(&reports, |it| &it.commit));
+    let policy = agreed(&reports, |it| &it.policy);
     let mut merged = reports.into_iter().reduce(combine).unwrap_or_else(|| failure("There is no result.".into()));
     merged.findings.sort_by_key(Finding::rank);
+    for (differ, text) in [(commit.is_err(), "at different commits"), (policy.is_err(), "under different policies")] {
+        merged.notes.extend(differ.then(|| Note { level: Level::Notice, text: format!("The shards ran {text}.") }));
+    }
+    (merged.command, merged.commit, merged.policy) =
+        (command.unwrap_or(None), commit.unwrap_or(None), policy.unwrap_or(None));
+    let ran: HashSet<&str> = merged.test_files.iter().map(|file| file.path.as_str()).collect();
+    merged.not_known_to_have_run.retain(|path| !ran.contains(path.as_str()));
     merged
+}
+
+/// The value that all reports that have one share. An error if they differ.
+fn agreed<T: Clone + PartialEq>(reports: &[Report], field: impl Fn(&Report) -> &Option<T>) -> Result<Option<T>, ()> {
+    let mut values = reports.iter().filter_map(|report| field(report).as_ref());
+    let first = values.next();
+    if values.all(|value| Some(value) == first) { Ok(first.cloned()) } else { Err(()) }
 }
 
 pub fn failure(cause: String) -> Report {
@@ -24,7 +40,7 @@ pub fn failure(cause: String) -> Report {
 
 /// A folder that is named twice must not stand in for a missing shard.
 fn distinct(folders: &[PathBuf]) -> Vec<&Path> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let is_new = |folder: &&Path| seen.insert(folder.canonicalize().unwrap_or_else(|_| folder.into()));
     folders.iter().map(PathBuf::as_path).filter(is_new).collect()
 }
@@ -69,7 +85,7 @@ fn combine(mut all: Report, next: Report) -> Report {
     }
     all.findings = fold(
         all.findings.into_iter().chain(next.findings),
-        |f| (f.rule, f.level, f.subject.clone(), f.test.clone(), f.file.clone(), f.line),
+        |f| (f.rule, f.level, f.subject.clone(), f.process.clone(), f.test.clone(), f.file.clone(), f.line),
         |first, again| first.count = first.count.saturating_add(again.count),
     );
     all.omitted = fold(
@@ -80,6 +96,13 @@ fn combine(mut all: Report, next: Report) -> Report {
     all.notes = fold(all.notes.into_iter().chain(next.notes), |note| note.text.clone(), |_, _| ());
     all.removed_variables = union(all.removed_variables, next.removed_variables);
     all.kept_files = union(all.kept_files, next.kept_files);
+    all.reached = fold(
+        all.reached.into_iter().chain(next.reached),
+        |reached| (reached.test.clone(), reached.target.clone()),
+        |first, again| first.count = first.count.saturating_add(again.count),
+    );
+    all.test_files = union(all.test_files, next.test_files);
+    all.not_known_to_have_run = union(all.not_known_to_have_run, next.not_known_to_have_run);
     all
 }
 
@@ -90,7 +113,7 @@ fn either<T>(a: Option<T>, b: Option<T>, both: impl FnOnce(T, T) -> T) -> Option
     }
 }
 
-fn union(mut names: Vec<String>, more: Vec<String>) -> Vec<String> {
+fn union<T: Ord>(mut names: Vec<T>, more: Vec<T>) -> Vec<T> {
     names.extend(more);
     names.sort();
     names.dedup();

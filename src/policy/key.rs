@@ -1,4 +1,4 @@
-//! The table of keys. To add one, give it a row here, an arm in `Layer::apply` and an option.
+//! The table of keys. To add one, give it a row here, an arm in `Layer::apply` and in `Policy::values`, and an option.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
@@ -63,6 +63,7 @@ keys! {
     Output: "limits.output", "output", Single;
     Cpus: "limits.cpus", "cpus", Single;
     Processes: "limits.processes", "processes", Single;
+    Tests: "tests", "tests", List;
     Junit: "junit", "junit", List;
     FailOn: "fail-on", "fail-on", Single;
 }

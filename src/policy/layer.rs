@@ -27,7 +27,7 @@ impl Layer {
 
     /// Adds to the lists of `policy` and replaces its single values.
     pub(super) fn apply(&self, policy: &mut Policy, workspace: &Path) -> Result<(), PolicyError> {
-        let Policy { network, env, files, limits, junit, fail_on } = policy;
+        let Policy { network, env, files, limits, tests, junit, fail_on } = policy;
         let pattern = |reach| move |text: &str| paths::pattern(text, workspace, reach);
         for values in &self.keys {
             match values.key {
@@ -54,6 +54,7 @@ impl Layer {
                 Key::Output => limits.output = values.single(units::size)?,
                 Key::Cpus => limits.cpus = Some(values.single(units::cpus)?),
                 Key::Processes => limits.processes = values.single(units::processes)?,
+                Key::Tests => values.add_to(tests, pattern(Reach::Workspace))?,
                 Key::Junit => values.add_to(junit, pattern(Reach::Workspace))?,
                 Key::FailOn => *fail_on = values.choice(&[FailOn::Error, FailOn::Warning, FailOn::Never])?,
             }

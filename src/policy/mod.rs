@@ -1,6 +1,7 @@
 //! What a run may do: the built-in defaults, then the policy file, then the options.
 
 mod closed;
+mod describe;
 mod error;
 mod file;
 mod globs;

@@ -13,6 +13,8 @@ pub struct Policy {
     pub env: EnvPolicy,
     pub files: FilesPolicy,
     pub limits: Limits,
+    /// The generated tests, relative to the workspace.
+    pub tests: Globs,
     pub junit: Globs,
     pub fail_on: Setting<FailOn>,
 }

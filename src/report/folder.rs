@@ -11,9 +11,9 @@ use serde::Deserialize;
 use super::{Report, SCHEMA, markdown, sarif};
 use crate::sys::Beneath;
 
-const REPORT: &str = "report.json";
+pub const REPORT: &str = "report.json";
 const UNFINISHED_REPORT: &str = ".report.json.part";
-const EVENTS: &str = "events.jsonl";
+pub const EVENTS: &str = "events.jsonl";
 const SUMMARY: &str = "summary.md";
 const SARIF: &str = "findings.sarif";
 
@@ -53,9 +53,10 @@ impl Folder {
     pub fn write(&self, report: &Report) -> io::Result<()> {
         self.new_file(SUMMARY)?.write_all(markdown(report, MAX_SUMMARY_BYTES).as_bytes())?;
         self.new_file(SARIF)?.write_all(sarif(&report.findings).as_bytes())?;
-        let mut json = serde_json::to_vec_pretty(report)?;
-        json.push(b'\n');
-        self.new_file(UNFINISHED_REPORT)?.write_all(&json)?;
+        let mut json = io::BufWriter::new(self.new_file(UNFINISHED_REPORT)?);
+        serde_json::to_writer_pretty(&mut json, report)?;
+        json.write_all(b"\n")?;
+        json.flush()?;
         Ok(rustix::fs::renameat(&self.root, UNFINISHED_REPORT, &self.root, REPORT)?)
     }
 

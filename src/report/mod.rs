@@ -1,6 +1,7 @@
 //! What a run leaves behind: test results, the result folder and its renderings.
 
 mod folder;
+mod history;
 mod model;
 mod render;
 mod results;
@@ -8,9 +9,13 @@ mod sources;
 mod text;
 
 pub use folder::{Folder, ReadError, read};
-pub use model::{Control, Counts, Note, Omitted, Reached, Report, SCHEMA, Usage, Verdict};
-pub use render::{headline, markdown, sarif, terminal};
-pub use results::{Definition, Definitions, OutputReader, ReportFile, Results, collect};
+pub use history::{Query, search};
+pub use model::{
+    Command, Control, Counts, FileOrigin, Note, Omitted, Reached, RecordedPolicy, Report, SCHEMA, TestFile, Usage,
+    Verdict,
+};
+pub use render::{headline, history as history_text, markdown, sarif, terminal};
+pub use results::{Definition, Definitions, OutputReader, Ran, ReportFile, Results, collect};
 pub use sources::Sources;
 
 #[cfg(test)]

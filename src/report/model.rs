@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::finding::{Finding, Level, Rule};
 
@@ -79,6 +80,40 @@ pub struct Reached {
     pub count: u64,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// For the action, the shell.
+    pub words: Vec<String>,
+    /// A workflow can expand secrets into the action's script, so only its hash is recorded.
+    pub script_sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedPolicy {
+    pub sha256: String,
+    /// In the shape of a policy file.
+    pub effective: Value,
+}
+
+/// Which content a test file's hash is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FileOrigin {
+    Checkout,
+    /// The checkout had no such file: this is what the tests left.
+    Run,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TestFile {
+    pub path: String,
+    /// Null for a file that is too large or cannot be read.
+    pub sha256: Option<String>,
+    pub origin: FileOrigin,
+    /// Whether `tests` names it.
+    pub generated: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
@@ -115,6 +150,18 @@ pub struct Report {
     pub reached: Vec<Reached>,
     #[serde(default)]
     pub usage: Option<Usage>,
+    #[serde(default)]
+    pub command: Option<Command>,
+    #[serde(default)]
+    pub commit: Option<String>,
+    #[serde(default)]
+    pub policy: Option<RecordedPolicy>,
+    /// The files known to have run.
+    #[serde(default)]
+    pub test_files: Vec<TestFile>,
+    /// The other files that `tests` names.
+    #[serde(default)]
+    pub not_known_to_have_run: Vec<String>,
 }
 
 impl Report {
@@ -135,8 +182,20 @@ impl Report {
         let notes = self.notes.iter_mut().map(|note| &mut note.text);
         let names = self.removed_variables.iter_mut().chain(&mut self.kept_files);
         let reached = self.reached.iter_mut().flat_map(|Reached { test, target, .. }| test.iter_mut().chain([target]));
-        for text in findings.chain(reached).chain(notes).chain(names).chain(&mut self.error) {
+        let files = self.test_files.iter_mut().map(|file| &mut file.path).chain(&mut self.not_known_to_have_run);
+        let words = self.command.iter_mut().flat_map(|command| &mut command.words);
+        for text in findings.chain(reached).chain(files).chain(words).chain(notes).chain(names).chain(&mut self.error) {
             *text = redact(text);
         }
+        self.policy.iter_mut().for_each(|policy| redact_values(&mut policy.effective, redact));
+    }
+}
+
+fn redact_values(value: &mut Value, redact: &dyn Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = redact(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_values(item, redact)),
+        Value::Object(entries) => entries.values_mut().for_each(|item| redact_values(item, redact)),
+        _ => {}
     }
 }

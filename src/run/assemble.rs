@@ -1,14 +1,16 @@
 //! Puts the report together once the tests have ended.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::budget::Limit;
 use super::prepare::Prepared;
 use super::supervise::{Context, Finished};
-use super::{advice, decoys, harvest, verdict};
+use super::{advice, decoys, harvest, record, verdict};
 use crate::attribution::Outcomes;
+use crate::audit::{Event, TEST_EVENTS, TestState};
 use crate::finding::{Level, Rule};
-use crate::report::{self, Counts, Note, Omitted, Reached, Report, Results, Sources};
+use crate::report::{self, Counts, Note, Omitted, Ran, Reached, Report, Results, Sources};
 use crate::sandbox::{Failure, Step};
 
 /// Fills in all that is known even if it fails.
@@ -23,9 +25,27 @@ pub fn assemble(
     let sources = Sources::new(harvest.tree, &places.workspace, places.repository_root(), &places.cwd);
     let (readers, tails): (Vec<_>, Vec<_>) =
         finished.streams.drain(..).map(|heard| (heard.results, heard.tail)).unzip();
-    let mut results = report::collect(&sources, &harvest.reports, readers, &|text| audit.redact(text).into_owned());
+    let hooked = std::mem::take(&mut finished.outcomes.files);
+    let mut ran = BTreeSet::new();
+    let mut log_test = |Ran { test, file, state }: Ran| {
+        // The hooks have logged their files' tests already, perhaps under other names.
+        if file.is_none_or(|file| !hooked.contains(file)) {
+            let shown = file.map(|file| audit.redact(file));
+            audit.event(&Event::Test { test, file: shown.as_deref(), outcome: state });
+            let has_room = hooked.len() + ran.len() < record::MOST_FILES;
+            ran.extend(file.filter(|_| has_room && state != TestState::Skipped).map(String::from));
+        }
+    };
+    let redact = |text: &str| audit.redact(text).into_owned();
+    let mut results = report::collect(&sources, &harvest.reports, readers, &redact, &mut log_test);
+    if results.unnamed > 0 {
+        audit.event(&Event::Dropped { of: TEST_EVENTS, count: Some(results.unnamed) });
+    }
+    ran.extend(hooked);
     report.notes = harvest.notes;
     report.notes.extend(decoys::unmatched(policy, prepared.decoys.as_deref()));
+    let (masked, originals) = (&prepared.masked, &harvest.originals);
+    let recorded = record::TestFiles { places, policy, masked, originals, left: sources.tree() }.record(&ran, report);
     if results.counts.is_none() && results.findings.iter().all(|finding| finding.rule != Rule::TestFailed) {
         take_from_hooks(&mut results, &mut finished.outcomes, &mut report.notes);
     }
@@ -53,6 +73,7 @@ pub fn assemble(
     }
     report.notes.extend(advice::on_discarded(&harvest.discarded));
     finished.trouble.take().or(harvest.trouble).map_or(Ok(()), Err)?;
+    recorded.step("hash the test files")?;
     record.written.step("write events.jsonl")?;
     verdict::decide(report, finished, *policy.fail_on);
     Ok(())

@@ -12,6 +12,7 @@ use super::advice;
 use super::decoys;
 use super::places::Places;
 use super::prepare::Prepared;
+use super::record::Originals;
 use crate::audit::{Audit, Event};
 use crate::finding::{Finding, Level, Rule};
 use crate::policy::Policy;
@@ -32,6 +33,7 @@ pub struct Harvest {
     pub tree: Beneath,
     pub reports: Vec<ReportFile>,
     pub kept: Vec<String>,
+    pub originals: Originals,
     pub notes: Vec<Note>,
     /// Outputs that look wanted and were thrown away.
     pub discarded: BTreeSet<PathBuf>,
@@ -52,6 +54,7 @@ pub fn harvest(
         tree,
         reports: Vec::new(),
         kept: Vec::new(),
+        originals: Originals::default(),
         notes: Vec::new(),
         discarded: BTreeSet::new(),
         hit_disk_cap: false,
@@ -138,7 +141,10 @@ impl Harvester<'_> {
         let kept = match change {
             Change::Removed => return,
             Change::Folder => self.changes.real.make_folder(path, 0o777).map(drop),
-            Change::File => keep::file(self.changes, path, &mut self.room),
+            Change::File => {
+                self.result.originals.remember(&self.changes.real, path);
+                keep::file(self.changes, path, &mut self.room)
+            }
             Change::Special => Err(io::Error::other("only regular files and folders are")),
             Change::Unreadable => Err(io::Error::other("it is too deep or cannot be listed")),
         };

@@ -9,6 +9,7 @@ mod observe;
 mod output;
 mod places;
 mod prepare;
+mod record;
 mod supervise;
 mod verdict;
 mod watch;
@@ -103,9 +104,12 @@ impl Run {
             self.folder.insert(Folder::create(&out).step(format_args!("create the result folder {}", out.display()))?);
         let events = folder.events_file().step("create events.jsonl")?;
         let (request, places) = (request.map_err(|text| Failure::new(Cause::Other, text))?, places?);
+        (self.report.command, self.report.commit) =
+            (Some(record::command(&request.program)), record::commit(&places, &self.outer));
 
         let mut policy =
             (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
+        self.report.policy = Some(record::policy(&policy));
         policy.network.close_from_environment(self.outer.texts());
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
         if !set.is_empty() {

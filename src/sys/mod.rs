@@ -5,6 +5,7 @@ pub mod bpf;
 pub mod bpf_assembler;
 pub mod bpf_record;
 pub mod bpf_ring;
+pub mod digest;
 pub mod mounts;
 pub mod netlink;
 pub mod privilege;

@@ -28,5 +28,6 @@ limits:
   output: 16MiB
   cpus: 1.5
   processes: 512
+tests: [generated-tests/**]
 junit: [reports/*.xml]
 fail-on: warning

@@ -1,31 +1,36 @@
 //! The summary for a check, a comment and `summary.md`.
-//!
-//! Untrusted text appears only as plain words, in code spans and in fenced blocks, where GitHub renders nothing.
-//! There is no table, because a bar ends a cell even inside a code span.
 
-use super::{controls, culprit, headline, level_name, place, ranked, removed_variables, some_of};
+use std::collections::BTreeSet;
+
+use super::escape::{code, fenced, prose};
+use super::{by_test, controls, culprit, headline, level_name, place, ranked, removed_variables, some_of};
 use crate::finding::{Finding, Level, Rule};
-use crate::report::text::{counted, shorten, visible};
+use crate::report::text::{counted, shorten};
 use crate::report::{Control, Report, Verdict};
 
-const NAME_BYTES: usize = 400;
-const PROSE_BYTES: usize = 2000;
-const MESSAGE_LINES: usize = 15;
 /// Kept free for the sentence that says what was cut.
 const CUT_NOTICE_BYTES: usize = 140;
+/// Kept free for the tags of the two folded sections.
+const FOLD_BYTES: usize = 200;
+const SHORT_HASH: usize = 12;
 
 /// At most `max_bytes` long. Only whole blocks are left out, so a cut never opens a code span.
 pub fn markdown(report: &Report, max_bytes: usize) -> String {
     let title = format!("## {} {}\n", icon(report.verdict), headline(report));
-    let mut room = Room { bytes: max_bytes.saturating_sub(title.len() + CUT_NOTICE_BYTES), refused: false };
+    let mut room =
+        Room { bytes: max_bytes.saturating_sub(title.len() + CUT_NOTICE_BYTES + FOLD_BYTES), refused: false };
     let alerts: String = alerts(report).filter_map(|block| room.take(block)).collect();
 
     // A flood of findings leaves the closing details up to a quarter of the room.
-    let details = details(report);
-    let reserved = details.iter().map(String::len).sum::<usize>().min(room.bytes / 4);
+    let (remarks, details) = (remarks(report), details(report));
+    let reserved = remarks.iter().chain(&details).map(String::len).sum::<usize>().min(room.bytes / 4);
     room.bytes -= reserved;
-    let (findings, listed) = findings(report, &mut room);
+    let ranked = ranked(&report.findings);
+    let table = by_test::table(&ranked, &report.reached, room.bytes / 2);
+    room.bytes -= table.text.len();
+    let Findings { open, tabled, listed } = findings(&ranked, &table.shown, &mut room);
     room.bytes += reserved;
+    let remarks: String = remarks.into_iter().filter_map(|block| room.take(block)).collect();
     let details: String = details.into_iter().filter_map(|block| room.take(block)).collect();
 
     let cut = match (report.findings.len() - listed) as u64 {
@@ -35,7 +40,17 @@ pub fn markdown(report: &Report, max_bytes: usize) -> String {
             format!("\n_Cut to fit: {} not shown. `report.json` has the rest._\n", counted(unlisted, "finding"))
         }
     };
-    shorten(&[title, alerts, findings, cut, details].concat(), max_bytes).into_owned()
+    let (tabled, details) = (folded("The table's findings in full", &tabled), folded("About this run", &details));
+    shorten(&[title, alerts, table.text, open, cut, remarks, tabled, details].concat(), max_bytes).into_owned()
+}
+
+fn folded(title: &str, body: &str) -> String {
+    let body = body.trim_start_matches('\n');
+    if body.is_empty() {
+        String::new()
+    } else {
+        format!("\n<details><summary>{title}</summary>\n\n{body}\n</details>\n")
+    }
 }
 
 struct Room {
@@ -69,11 +84,21 @@ fn alerts(report: &Report) -> impl Iterator<Item = String> {
     error.into_iter().chain(unavailable)
 }
 
-/// The findings that fit, gravest first, and their number.
-fn findings(report: &Report, room: &mut Room) -> (String, usize) {
-    let (mut text, mut listed, mut current) = (String::new(), 0, "");
-    for finding in ranked(&report.findings) {
+#[derive(Default)]
+struct Findings {
+    open: String,
+    /// Those that the table shows already.
+    tabled: String,
+    listed: usize,
+}
+
+/// The findings that fit, gravest first.
+fn findings(ranked: &[&Finding], in_table: &BTreeSet<usize>, room: &mut Room) -> Findings {
+    let (mut findings, mut current) = (Findings::default(), "");
+    for (position, finding) in ranked.iter().enumerate() {
+        let is_tabled = in_table.contains(&position);
         let section = match finding.level {
+            _ if is_tabled => current,
             Level::Error if finding.is_violation() => "Violations",
             Level::Error => "Failed tests",
             Level::Warning => "Warnings",
@@ -81,11 +106,11 @@ fn findings(report: &Report, room: &mut Room) -> (String, usize) {
         };
         let heading = if section == current { String::new() } else { format!("\n### {section}\n\n") };
         let Some(block) = room.take(heading + &item(finding)) else { break };
-        text += &block;
-        listed += 1;
+        *if is_tabled { &mut findings.tabled } else { &mut findings.open } += &block;
+        findings.listed += 1;
         current = section;
     }
-    (text, listed)
+    findings
 }
 
 fn item(finding: &Finding) -> String {
@@ -95,6 +120,7 @@ fn item(finding: &Finding) -> String {
     }
     text.extend(culprit(finding).map(|test| format!(" in {}", code(test))));
     text.extend(place(finding).map(|place| format!(" at {}", code(&place))));
+    text.extend(finding.process.iter().map(|process| format!(" by {}", code(process))));
     text.push('\n');
     if finding.rule == Rule::TestFailed || finding.message.contains('\n') {
         text += &fenced(&finding.message, "  ");
@@ -105,7 +131,7 @@ fn item(finding: &Finding) -> String {
     text
 }
 
-fn details(report: &Report) -> Vec<String> {
+fn remarks(report: &Report) -> Vec<String> {
     let omitted = report
         .omitted
         .iter()
@@ -113,7 +139,24 @@ fn details(report: &Report) -> Vec<String> {
     let notes = report.notes.iter().map(|note| {
         format!("\n**{}:** {}\n", if note.level == Level::Notice { "Note" } else { "Warning" }, prose(&note.text))
     });
-    let mut blocks: Vec<String> = omitted.chain(notes).collect();
+    omitted.chain(notes).collect()
+}
+
+fn details(report: &Report) -> Vec<String> {
+    let short = |hash: &str| code(&hash.chars().take(SHORT_HASH).collect::<String>());
+    let mut blocks = Vec::new();
+    blocks.extend(report.commit.iter().map(|commit| format!("\n**Commit:** {}\n", short(commit))));
+    blocks.extend(report.policy.iter().map(|policy| format!("\n**Policy's hash:** {}\n", short(&policy.sha256))));
+    if !report.test_files.is_empty() {
+        let generated = report.test_files.iter().filter(|file| file.generated).count();
+        let generated = if generated > 0 { format!(", {generated} generated") } else { String::new() };
+        blocks
+            .push(format!("\n**Known to have run:** {}{generated}\n", counted(report.test_files.len() as u64, "file")));
+    }
+    if !report.not_known_to_have_run.is_empty() {
+        let files = some_of(&report.not_known_to_have_run, 20, code);
+        blocks.push(format!("\n**Generated, but not known to have run:** {files}\n"));
+    }
     if !report.kept_files.is_empty() {
         blocks.push(format!("\n**Kept files:** {}\n", some_of(&report.kept_files, 50, code)));
     }
@@ -130,55 +173,4 @@ fn details(report: &Report) -> Vec<String> {
         format!("\n**Used:** {wall:.1} s, {cpu:.1} s of CPU, {memory} MiB of memory\n")
     }));
     blocks
-}
-
-/// A sentence in which all but ordinary words is set as code.
-fn prose(text: &str) -> String {
-    let text = visible(&text.replace('\n', " "), PROSE_BYTES);
-    let words = text.split(' ').filter(|word| !word.is_empty()).enumerate().map(|(index, word)| {
-        let stem = word.trim_end_matches(['.', ',', ';', ':']);
-        // A number that opens a line would start a list.
-        if is_ordinary(stem) && (index > 0 || stem.starts_with(char::is_alphabetic)) {
-            word.to_owned()
-        } else if stem.is_empty() {
-            span(word)
-        } else {
-            span(stem) + &word[stem.len()..]
-        }
-    });
-    words.collect::<Vec<_>>().join(" ")
-}
-
-fn is_ordinary(word: &str) -> bool {
-    let could_be_a_commit = word.len() >= 7 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_number = word.bytes().all(|byte| byte.is_ascii_digit());
-    let is_word = word.starts_with(|first: char| first.is_ascii_alphabetic())
-        && word.bytes().all(|byte| byte.is_ascii_alphabetic() || b"'-".contains(&byte));
-    !word.is_empty() && (is_number || is_word) && !could_be_a_commit
-}
-
-fn code(text: &str) -> String {
-    span(&visible(text, NAME_BYTES))
-}
-
-fn span(line: &str) -> String {
-    let (line, ticks) = fence_for(line, 1);
-    let pad = if line.is_empty() || line.contains('`') { " " } else { "" };
-    format!("{ticks}{pad}{line}{pad}{ticks}")
-}
-
-fn fenced(text: &str, indent: &str) -> String {
-    let mut lines: Vec<String> = text.lines().take(MESSAGE_LINES).map(|line| visible(line, PROSE_BYTES)).collect();
-    lines.extend(text.lines().nth(MESSAGE_LINES).map(|_| "…".to_owned()));
-    let (body, ticks) = fence_for(&shorten(&lines.join("\n"), PROSE_BYTES), 3);
-    let body: String = body.lines().map(|line| format!("{indent}{line}\n")).collect();
-    format!("{indent}{ticks}text\n{body}{indent}{ticks}\n")
-}
-
-/// The text, and more backticks than any run in it. Parsers give up on very long fences, so long runs are replaced.
-fn fence_for(text: &str, at_least: usize) -> (String, String) {
-    match text.split(|character| character != '`').map(str::len).max().unwrap_or(0) {
-        longest @ ..16 => (text.to_owned(), "`".repeat(at_least.max(longest + 1))),
-        _ => (text.replace('`', "'"), "`".repeat(at_least)),
-    }
 }

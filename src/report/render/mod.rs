@@ -1,9 +1,13 @@
 //! A report for people and for other tools. Each renderer treats all text in it as untrusted.
 
+mod by_test;
+mod escape;
+mod history;
 mod markdown;
 mod sarif;
 mod terminal;
 
+pub use history::history;
 pub use markdown::markdown;
 pub use sarif::sarif;
 pub use terminal::terminal;
@@ -24,7 +28,7 @@ pub fn headline(report: &Report) -> String {
         Verdict::Passed => "Passed",
     };
     let cause = match report.verdict {
-        Verdict::Error => Some("the tests could not be run".to_owned()),
+        Verdict::Error => Some("the run could not be completed".to_owned()),
         Verdict::Cancelled => Some("the run was interrupted".to_owned()),
         Verdict::Limited => Some("the run hit a cap".to_owned()),
         Verdict::Failed if report.tests.is_none_or(|tests| tests.failed == 0) => {

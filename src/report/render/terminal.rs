@@ -77,7 +77,8 @@ impl Screen {
     fn finding(&mut self, finding: &Finding) {
         let label = format!("{} {}:", level_name(finding.level), finding.rule);
         let times = if finding.count > 1 { format!(" ({} times)", finding.count) } else { String::new() };
-        self.line("  ", style(finding.level), &label, &(name(&finding.subject) + &times));
+        let process = finding.process.as_ref().map(|it| format!(", by {}", name(it))).unwrap_or_default();
+        self.line("  ", style(finding.level), &label, &(name(&finding.subject) + &times + &process));
         match (place(finding), culprit(finding)) {
             (Some(place), Some(test)) => self.line("    ", FAINT, "at", &format!("{place}, in {test}")),
             (Some(place), None) => self.line("    ", FAINT, "at", &place),

@@ -6,18 +6,25 @@ use std::path::Path;
 use super::excerpt::without_colours;
 use super::locate::{Described, Locator};
 use super::output::Printed;
+use super::roll::{Case, Ran, Roll};
 use super::{Failure, MAX_LISTED, Reading, Results, add_counts, message};
+use crate::audit::TestState;
 use crate::finding::{Finding, Rule};
 use crate::report::text::shorten;
 use crate::report::{Counts, Omitted, Sources};
 
 const MAX_UNREADABLE: usize = 100;
+/// Bounds the work of looking for files.
+const MAX_NAMED: usize = 100_000;
 const MAX_NAME_BYTES: usize = 400;
 const UNREADABLE_FIX: &str = "Check that the test runner finished, and that `junit` matches only its reports.";
 
 pub struct Listing<'a> {
     locator: Locator<'a>,
     redact: &'a dyn Fn(&str) -> String,
+    on_test: &'a mut dyn FnMut(Ran),
+    named: usize,
+    unnamed: u64,
     counts: Option<Counts>,
     failed: Vec<Listed>,
     positions: HashMap<(String, Option<u32>), usize>,
@@ -36,10 +43,13 @@ struct Listed {
 }
 
 impl<'a> Listing<'a> {
-    pub fn new(sources: &'a Sources, redact: &'a dyn Fn(&str) -> String) -> Self {
+    pub fn new(sources: &'a Sources, redact: &'a dyn Fn(&str) -> String, on_test: &'a mut dyn FnMut(Ran)) -> Self {
         Self {
             locator: Locator::new(sources),
             redact,
+            on_test,
+            named: 0,
+            unnamed: 0,
             counts: None,
             failed: Vec::new(),
             positions: HashMap::new(),
@@ -58,7 +68,8 @@ impl<'a> Listing<'a> {
     pub fn add(&mut self, failure: Failure, near: &Path) {
         if self.located == MAX_LISTED {
             self.unlisted_failures = self.unlisted_failures.saturating_add(1);
-            return;
+            let Failure { class, name, suite, file, .. } = &failure;
+            return self.name(Case { class, name, suite, file, state: TestState::Failed, is_rust: false }, near);
         }
         self.located += 1;
         let clean = |text: &str| (self.redact)(&without_colours(text));
@@ -70,6 +81,7 @@ impl<'a> Listing<'a> {
             self.locator.locate(&Described { class: &class, name: &name, suite, file, line, trace: &trace, near });
 
         let test = (self.redact)(&place.test);
+        (self.on_test)(Ran { test: &test, file: place.home.as_deref(), state: TestState::Failed });
         let position = *self.positions.entry((test.clone(), place.line)).or_insert(self.failed.len());
         if let Some(repeated) = self.failed.get_mut(position) {
             repeated.finding.count += 1;
@@ -86,7 +98,27 @@ impl<'a> Listing<'a> {
         self.failed.push(Listed { finding, go_test: place.is_go.then_some((class, name)), panicked });
     }
 
+    pub fn name(&mut self, Case { class, name, suite, file, state, is_rust }: Case, near: &Path) {
+        if self.named == MAX_NAMED {
+            self.unnamed = self.unnamed.saturating_add(1);
+            return;
+        }
+        self.named += 1;
+        let short = |text| shorten((self.redact)(&without_colours(text)).trim(), MAX_NAME_BYTES).into_owned();
+        let described =
+            Described { class: &short(class), name: &short(name), suite, file, line: None, trace: "", near };
+        let (test, file) = self.locator.identify(&described, is_rust);
+        (self.on_test)(Ran { test: &(self.redact)(&test), file: file.as_deref(), state });
+    }
+
+    pub fn name_all(&mut self, roll: &Roll, near: &Path) {
+        roll.cases().for_each(|case| self.name(case, near));
+        self.unnamed = self.unnamed.saturating_add(roll.dropped);
+    }
+
     pub fn add_printed(&mut self, printed: Printed, near: &Path) -> Reading {
+        self.name_all(&printed.roll, near);
+        self.unnamed = self.unnamed.saturating_add(printed.unlisted);
         printed.failures.into_iter().for_each(|failure| self.add(failure, near));
         self.unlisted_failures = self.unlisted_failures.saturating_add(printed.unlisted);
         printed.reading
@@ -124,6 +156,7 @@ impl<'a> Listing<'a> {
         let omitted = omitted.into_iter().filter(|(_, count)| *count > 0);
         Results {
             counts: self.counts,
+            unnamed: self.unnamed,
             findings: failed.chain(self.unreadable).collect(),
             omitted: omitted.map(|(rule, count)| Omitted { rule, level: rule.level(), count }).collect(),
         }

@@ -7,6 +7,7 @@ mod listing;
 mod locate;
 mod message;
 mod output;
+mod roll;
 
 pub use locate::definitions::{Definition, Definitions};
 
@@ -15,6 +16,7 @@ use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
 pub use output::OutputReader;
+pub use roll::Ran;
 
 use super::{Counts, Omitted, Sources};
 use crate::finding::Finding;
@@ -39,6 +41,8 @@ pub struct Results {
     pub counts: Option<Counts>,
     pub findings: Vec<Finding>,
     pub omitted: Vec<Omitted>,
+    /// Tests that were counted, but that there was no room to name to `on_test`.
+    pub unnamed: u64,
 }
 
 /// A failed test as its runner described it. Nothing here is redacted yet.
@@ -68,8 +72,9 @@ pub fn collect(
     reports: &[ReportFile],
     outputs: Vec<OutputReader>,
     redact: &dyn Fn(&str) -> String,
+    on_test: &mut dyn FnMut(Ran),
 ) -> Results {
-    let mut listing = Listing::new(sources, redact);
+    let mut listing = Listing::new(sources, redact, on_test);
     let mut bytes_left = MAX_TOTAL_BYTES;
     let named: BTreeSet<&Path> = reports.iter().filter(|file| file.named).map(|file| file.path.as_path()).collect();
     for path in reports.iter().map(|file| file.path.as_path()).collect::<BTreeSet<_>>() {
@@ -91,6 +96,8 @@ pub fn collect(
     if listing.counts().is_none_or(|counts| counts.failed == 0 && !printed.failures.is_empty()) {
         let reading = listing.add_printed(printed, Path::new(""));
         listing.record("the command's output", reading);
+    } else {
+        listing.name_all(&printed.roll, Path::new(""));
     }
     listing.finish()
 }
@@ -128,7 +135,10 @@ fn read_file(
             reading => return Ok(reading),
         }
     }
-    Ok(junit::read(open()?, &mut |failure| listing.add(failure, folder)))
+    Ok(junit::read(open()?, &mut |item| match item {
+        junit::Item::Failed(failure) => listing.add(failure, folder),
+        junit::Item::Other(case) => listing.name(case, folder),
+    }))
 }
 
 fn read_as_output(mut input: impl BufRead) -> io::Result<output::Printed> {

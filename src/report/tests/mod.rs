@@ -55,7 +55,7 @@ impl Workspace {
     fn collect(&self, files: &[(&str, bool)], streams: &[&str]) -> Results {
         let files: Vec<_> = files.iter().map(|&(path, named)| ReportFile { path: path.into(), named }).collect();
         let readers = streams.iter().map(|stream| reader(stream.as_bytes(), usize::MAX)).collect();
-        collect(&self.sources_at("/repo", "/repo", "/repo"), &files, readers, &redact)
+        collect(&self.sources_at("/repo", "/repo", "/repo"), &files, readers, &redact, &mut |_| ())
     }
 
     fn report(&self, content: impl AsRef<[u8]>) -> Results {

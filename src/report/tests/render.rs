@@ -72,12 +72,16 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn markdown_keeps_text_as_text_within_any_size(text in hostile(), size in 0..3000_usize) {
+    fn markdown_keeps_text_as_text_within_any_size(text in hostile(), size in 0..9000_usize) {
         let page = markdown(&filled_with(&text), size);
         prop_assert!(page.len() <= size);
         prop_assert!(!page.contains(['\r', '\x1b', '\u{202e}', '\u{2028}']), "{page:?}");
-        let outside = outside_code(&page);
-        prop_assert!(!outside.contains(['<', '[', '@', '|', '\\', '&']) && !outside.contains("#1") && !outside.contains("www."));
+        let mut rows = page.lines().filter(|line| line.starts_with('|'));
+        prop_assert!(rows.all(|row| row.matches('|').count() == 5), "{page}");
+        let own_tags = ["<br>", "<sub>", "</sub>", "<details><summary>", "</summary>", "</details>"];
+        let outside = own_tags.iter().fold(outside_code(&page), |text, tag| text.replace(tag, ""));
+        prop_assert_eq!(page.matches("<details>").count(), page.matches("</details>").count());
+        prop_assert!(!outside.contains(['<', '[', '@', '\\', '&']) && !outside.contains("#1") && !outside.contains("www."));
     }
 
     #[test]
@@ -91,7 +95,7 @@ proptest! {
 #[test]
 fn redaction_reaches_every_text() {
     let mut report = filled_with(SECRET);
-    assert_eq!(serde_json::to_string(&report).unwrap().matches(SECRET).count(), 16);
+    assert_eq!(serde_json::to_string(&report).unwrap().matches(SECRET).count(), 32);
     report.redact(&redact);
     assert!(!serde_json::to_string(&report).unwrap().contains(SECRET));
 }
@@ -110,6 +114,19 @@ fn markdown_lists_violations_first_and_names_verbatim() {
     assert!(at("`memory`") < at("`other.example:80`") && at("`other.example:80`") < at("::test_bad`"));
     assert!(at("`STRIPE_SECRET_KEY`") < at("`EDITOR`"));
     assert!(!page.contains("Cut to fit"));
+}
+
+#[test]
+fn the_table_has_a_row_a_test_and_clean_rows_come_last() {
+    let mut report = fixture();
+    let clean = (0..20).map(|n| Reached { test: Some(format!("t{n}")), target: "db:5432".into(), count: 1 });
+    report.reached.splice(0..0, clean);
+    let page = markdown(&report, 65_000);
+    let rows: Vec<Vec<&str>> =
+        page.lines().filter(|line| line.starts_with("| *")).map(|row| row.split('|').collect()).collect();
+    let expected = ["`test_charge`", "`127.0.0.1:8080`", "egress-denied at line 12 by `pytest`", "Mock this call"];
+    assert!(rows[0][1..].iter().zip(expected).all(|(cell, text)| cell.contains(text)), "{page}");
+    assert!(rows.len() == 6 && page.contains("15 more tests reached `db:5432`."), "{page}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What we need to know of a git checkout, read from its files: git itself would run the checkout's helpers.
 
+mod head;
 mod index;
 
 use std::ops::ControlFlow;

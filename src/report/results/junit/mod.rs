@@ -5,7 +5,9 @@ mod xml;
 use std::io::Read;
 
 use super::input::Input;
+use super::roll::Case;
 use super::{Failure, Reading};
+use crate::audit::TestState;
 use crate::report::Counts;
 use xml::{Element, Node, Xml};
 
@@ -14,6 +16,11 @@ const ROOTS: [&str; 2] = ["testsuites", "testsuite"];
 const MAX_SUITE_BYTES: usize = 1024;
 /// jest-junit lists such a file twice.
 const JEST_LOAD_FAILURE: &str = "Test suite failed to run";
+
+pub enum Item<'a> {
+    Failed(Failure),
+    Other(Case<'a>),
+}
 
 pub fn begins(input: Input<impl Read>) -> bool {
     let mut xml = Xml::new(input);
@@ -24,10 +31,10 @@ pub fn begins(input: Input<impl Read>) -> bool {
     }
 }
 
-pub fn read(input: Input<impl Read>, on_failure: &mut dyn FnMut(Failure)) -> Reading {
+pub fn read(input: Input<impl Read>, on_item: &mut dyn FnMut(Item)) -> Reading {
     let mut parser = Parser {
         xml: Xml::new(input),
-        on_failure,
+        on_item,
         counts: Counts::default(),
         declares_failures: false,
         last_unloadable: None,
@@ -37,7 +44,7 @@ pub fn read(input: Input<impl Read>, on_failure: &mut dyn FnMut(Failure)) -> Rea
 
 struct Parser<'a, R> {
     xml: Xml<R>,
-    on_failure: &'a mut dyn FnMut(Failure),
+    on_item: &'a mut dyn FnMut(Item),
     counts: Counts,
     declares_failures: bool,
     last_unloadable: Option<String>,
@@ -113,11 +120,14 @@ impl<R: Read> Parser<'_, R> {
         }
         if !is_todo && (failed || matches!(case.attribute("status"), "fail" | "failed")) {
             self.fail(identify(failure, case, suite));
-        } else if skipped {
-            self.counts.skipped += 1;
-        } else {
-            self.counts.passed += 1;
+            return Ok(());
         }
+        *if skipped { &mut self.counts.skipped } else { &mut self.counts.passed } += 1;
+        let state = if skipped { TestState::Skipped } else { TestState::Passed };
+        let Failure { class, name, suite, file, .. } = &identify(failure, case, suite);
+        // nextest names the crate and the test binary as the class.
+        let is_rust = class.contains("::") || name.contains("::");
+        (self.on_item)(Item::Other(Case { class, name, suite, file, state, is_rust }));
         Ok(())
     }
 
@@ -131,7 +141,7 @@ impl<R: Read> Parser<'_, R> {
         if unloadable.is_none() || unloadable != self.last_unloadable {
             self.last_unloadable = unloadable;
             self.counts.failed += 1;
-            (self.on_failure)(failure);
+            (self.on_item)(Item::Failed(failure));
         }
     }
 

@@ -28,6 +28,8 @@ pub struct Described<'a> {
 
 pub struct Place {
     pub test: String,
+    /// The file that defines the test.
+    pub home: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub is_go: bool,
@@ -58,7 +60,13 @@ impl<'a> Locator<'a> {
     pub fn locate(&self, failure: &Described) -> Place {
         if let Some((path, line)) = doc_test(failure.name) {
             let file = self.find(path, failure).and_then(|file| self.sources.in_repository(&file));
-            return Place { test: failure.name.to_owned(), line: file.as_ref().and(Some(line)), file, is_go: false };
+            return Place {
+                test: failure.name.to_owned(),
+                home: file.clone(),
+                line: file.as_ref().and(Some(line)),
+                file,
+                is_go: false,
+            };
         }
         let mentioned = frames::frames(failure.trace);
         let package = Some(failure.class).filter(|class| !class.is_empty()).unwrap_or(failure.name);
@@ -75,8 +83,34 @@ impl<'a> Locator<'a> {
         let home = home.or_else(|| self.rust_home(failure, &mentioned)).or_else(|| test_file_among(&frames));
         let spot = self.spot(failure, home.as_ref(), &frames);
         let spot = spot.and_then(|(file, line)| Some((self.sources.in_repository(file)?, line)));
-        let test = test_id(failure, home.and_then(|home| self.sources.in_repository(&home.file)));
-        Place { test, line: spot.as_ref().and_then(|spot| spot.1), file: spot.map(|spot| spot.0), is_go }
+        let home = home.and_then(|home| self.sources.in_repository(&home.file));
+        Place {
+            test: test_id(failure, home.clone()),
+            home,
+            line: spot.as_ref().and_then(|spot| spot.1),
+            file: spot.map(|spot| spot.0),
+            is_go,
+        }
+    }
+
+    /// The full name and the file of a test that has no trace to confirm them.
+    pub fn identify(&self, test: &Described, is_rust: bool) -> (String, Option<String>) {
+        let in_repository = |file: String| self.sources.in_repository(&file);
+        if let Some((path, _)) = doc_test(test.name) {
+            return (test.name.to_owned(), self.find(path, test).and_then(in_repository));
+        }
+        let go_home = || {
+            let folder = is_go_test(test.name).then(|| self.declarations.go_folder(test.class))??;
+            self.declarations.go_test(&folder, test.name).map(Home::from)
+        };
+        // A group that is merely called `cart` says nothing of `cart.py`.
+        let could_be_class = test.class.contains('.') || test.class.to_ascii_lowercase().contains("test");
+        let home = go_home()
+            .or_else(|| self.named_home(&Described { name: "", ..*test }))
+            .or_else(|| is_rust.then(|| self.declarations.rust_test(test.name))?.map(Home::from))
+            .or_else(|| could_be_class.then(|| self.class_home(test, &[]))?);
+        let home = home.and_then(|home| in_repository(home.file));
+        (test_id(test, home.clone()), home)
     }
 
     fn spot<'b>(

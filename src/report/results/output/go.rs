@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::super::excerpt::Excerpt;
-use super::{Failure, MAX_LISTED, MAX_NAME_BYTES, Printed, Reading, TEXT_BUDGET};
+use super::{Failure, MAX_LISTED, MAX_NAME_BYTES, Printed, Reading, Roll, TEXT_BUDGET};
+use crate::audit::TestState;
 use crate::report::Counts;
 
 /// The memory for the names of unfinished tests. A test beyond it is still counted, but without its text.
@@ -48,6 +49,7 @@ pub struct Parser {
     /// Before Go 1.24, a package that does not build gets a plain line and no event.
     unbuilt: Vec<String>,
     failures: Vec<Failure>,
+    roll: Roll,
     text_bytes: usize,
     name_bytes: usize,
 }
@@ -92,6 +94,11 @@ impl Parser {
             "fail" => self.fail_test(key),
             "pass" | "skip" => {
                 self.close(&key);
+                self.roll.add(
+                    &key.0,
+                    &key.1,
+                    if event.action == "pass" { TestState::Passed } else { TestState::Skipped },
+                );
                 *if event.action == "pass" { &mut self.counts.passed } else { &mut self.counts.skipped } += 1;
             }
             _ => return false,
@@ -174,12 +181,20 @@ impl Parser {
             let name = line.split(" [").next().unwrap_or_default().to_owned();
             self.fail(Failure { name, summary: line, ..Failure::default() });
         }
+        for (package, test) in self.unfinished.keys().filter(|(_, test)| !test.is_empty()) {
+            self.roll.add(package, test, TestState::Started);
+        }
         let reading = match (self.has_events, self.unfinished.is_empty()) {
             (false, _) => Reading::NoReport,
             (true, true) => Reading::Whole(self.counts),
             (true, false) => Reading::Broken("it is truncated: `go test` did not finish a package".to_owned()),
         };
-        Printed { reading, unlisted: self.counts.failed - self.failures.len() as u64, failures: self.failures }
+        Printed {
+            reading,
+            unlisted: self.counts.failed - self.failures.len() as u64,
+            failures: self.failures,
+            roll: self.roll,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod go;
 
 use memchr::{memchr, memmem, memrchr};
 
+use super::roll::Roll;
 use super::{Failure, MAX_LISTED, Reading, add_counts};
 
 /// No runner's own line is longer.
@@ -82,6 +83,7 @@ pub struct Printed {
     pub reading: Reading,
     pub failures: Vec<Failure>,
     pub unlisted: u64,
+    pub roll: Roll,
 }
 
 pub fn finish(mut readers: Vec<OutputReader>) -> Printed {
@@ -93,8 +95,9 @@ pub fn finish(mut readers: Vec<OutputReader>) -> Printed {
     }
     let parts: Vec<Printed> =
         readers.into_iter().flat_map(|reader| [reader.go.finish(), reader.cargo.finish(&mut panics)]).collect();
-    let mut all = Printed { reading: Reading::NoReport, failures: Vec::new(), unlisted: 0 };
+    let mut all = Printed { reading: Reading::NoReport, failures: Vec::new(), unlisted: 0, roll: Roll::default() };
     for part in parts {
+        all.roll.append(part.roll);
         all.failures.extend(part.failures);
         all.unlisted = all.unlisted.saturating_add(part.unlisted);
         match (&mut all.reading, part.reading) {

@@ -1,0 +1,88 @@
+//! The tests that a folder's `events.jsonl` names.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{EVENTS, Query, Test};
+use crate::audit::{TEST_EVENTS, TestState};
+use crate::sys::Beneath;
+
+/// No run writes as much.
+const LARGEST_FILE: u64 = 256 << 20;
+const LONGEST_LINE: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Found {
+    pub tests: Vec<Test>,
+    pub first_time: String,
+    /// Why tests may be missing.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    time: String,
+    #[serde(flatten)]
+    event: Event,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+enum Event {
+    Test {
+        test: String,
+        file: Option<String>,
+        outcome: TestState,
+    },
+    Dropped {
+        of: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+pub fn search(folder: &Path, query: &Query) -> Found {
+    let (mut found, mut tests, mut has_dropped) = (Found::default(), BTreeMap::new(), false);
+    let read = each_line(folder, |Line { time, event }| {
+        if found.first_time.is_empty() {
+            found.first_time = time;
+        }
+        match event {
+            Event::Test { test, file, outcome } if query.wants_test(&test, file.as_deref()) => {
+                let gravest = tests.entry((test, file)).or_insert(outcome);
+                *gravest = outcome.max(*gravest);
+            }
+            Event::Dropped { of } => has_dropped |= of == TEST_EVENTS,
+            _ => {}
+        }
+    });
+    match read {
+        Ok(0) => {}
+        Ok(damaged) => found.gaps.push(format!("{damaged} of the lines in {EVENTS} cannot be read")),
+        Err(error) => found.gaps.push(format!("{EVENTS} cannot be read: {error}")),
+    }
+    found.gaps.extend(has_dropped.then(|| format!("the run had more tests than {EVENTS} has room to name")));
+    found.tests = tests.into_iter().map(|((test, file), outcome)| Test { test, file, outcome }).collect();
+    found
+}
+
+/// Returns the number of damaged lines.
+fn each_line(folder: &Path, mut take: impl FnMut(Line)) -> io::Result<u64> {
+    let file = Beneath::open(folder)?.file(Path::new(EVENTS))?;
+    if file.metadata()?.len() > LARGEST_FILE {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let (mut lines, mut line, mut damaged) = (BufReader::new(file), Vec::new(), 0);
+    while lines.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        let text = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).trim_ascii();
+        match serde_json::from_slice(text) {
+            Ok(event) => take(event),
+            Err(_) => damaged += u64::from(!text.is_empty()),
+        }
+        line.clear();
+    }
+    Ok(damaged)
+}

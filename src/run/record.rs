@@ -1,0 +1,146 @@
+//! What a later reader needs to know of a run: the command, the commit, the policy and the test files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::places::Places;
+use super::{Outer, Program};
+use crate::finding::Level;
+use crate::policy::{Globs, Policy, literal_prefix};
+use crate::report::{Command, FileOrigin, Note, RecordedPolicy, Report, TestFile};
+use crate::sandbox::Repository;
+use crate::sys::{Beneath, digest};
+
+pub const MOST_FILES: usize = 20_000;
+const LARGEST_FILE: u64 = 16 << 20;
+const MOST_BYTES_HASHED: u64 = 1 << 30;
+const MOST_ORIGINALS: usize = 5000;
+const MOST_ENTRIES_SEARCHED: usize = 200_000;
+const MOST_NOT_RUN: usize = 5000;
+const NOT_SEARCHED: [&str; 3] = [".git", "node_modules", "__pycache__"];
+
+pub fn command(program: &Program) -> Command {
+    match program {
+        Program::Words(words) => {
+            Command { words: words.iter().map(|word| word.to_string_lossy().into()).collect(), script_sha256: None }
+        }
+        Program::Script { shell, text } => {
+            Command { words: shell.clone(), script_sha256: Some(digest::sha256(text.as_bytes())) }
+        }
+    }
+}
+
+pub fn commit(places: &Places, outer: &Outer) -> Option<String> {
+    let announced = || outer.text("GITHUB_SHA").filter(|id| Repository::is_commit_id(id)).map(String::from);
+    places.repository.as_ref().and_then(Repository::commit).or_else(announced)
+}
+
+pub fn policy(policy: &Policy) -> RecordedPolicy {
+    let effective = policy.document();
+    RecordedPolicy { sha256: digest::sha256(effective.to_string().as_bytes()), effective }
+}
+
+/// What the checkout held where kept outputs have since been written.
+#[derive(Default)]
+pub struct Originals {
+    /// `None` for a path that the checkout did not have.
+    hashes: BTreeMap<PathBuf, Option<Option<String>>>,
+    is_incomplete: bool,
+}
+
+impl Originals {
+    /// Call this before `path` is overwritten.
+    pub fn remember(&mut self, checkout: &Beneath, path: &Path) {
+        if self.hashes.len() < MOST_ORIGINALS {
+            self.hashes.insert(path.into(), hash(checkout, path, &mut { LARGEST_FILE }));
+        } else {
+            self.is_incomplete = true;
+        }
+    }
+}
+
+pub struct TestFiles<'a> {
+    pub places: &'a Places,
+    pub policy: &'a Policy,
+    pub masked: &'a [PathBuf],
+    pub originals: &'a Originals,
+    /// The workspace as the tests left it.
+    pub left: &'a Beneath,
+}
+
+impl TestFiles<'_> {
+    /// `ran` is relative to the repository's root.
+    pub fn record(&self, ran: &BTreeSet<String>, report: &mut Report) -> io::Result<()> {
+        if ran.is_empty() && self.policy.tests.is_empty() {
+            return Ok(());
+        }
+        let checkout = Beneath::open(&self.places.workspace)?;
+        let mut bytes_left = MOST_BYTES_HASHED;
+        report.test_files = ran.iter().filter_map(|path| self.describe(path, &checkout, &mut bytes_left)).collect();
+
+        let mut not_run = BTreeSet::new();
+        let searched_all = search(&checkout, &self.policy.tests, |path| {
+            let path = self.places.in_repository(path).map(|path| path.to_string_lossy().into_owned());
+            not_run.extend(path.filter(|path| !ran.contains(path)));
+            not_run.len() < MOST_NOT_RUN
+        });
+        report.not_known_to_have_run = not_run.into_iter().collect();
+        if !searched_all || ran.len() >= MOST_FILES {
+            let text = "There are too many test files to record, so the lists in report.json are incomplete.".into();
+            report.notes.push(Note { level: Level::Notice, text });
+        }
+        Ok(())
+    }
+
+    fn describe(&self, in_repository: &str, checkout: &Beneath, bytes_left: &mut u64) -> Option<TestFile> {
+        let workspace = &self.places.workspace;
+        let absolute = self.places.repository_root().join(in_repository);
+        let path = absolute.strip_prefix(workspace).ok()?;
+        let original = match self.originals.hashes.get(path) {
+            // The tests name the files, and must not get a hidden one's hash into the report.
+            _ if self.masked.iter().any(|hidden| absolute.starts_with(workspace.join(hidden))) => None,
+            Some(remembered) => remembered.clone(),
+            None if self.originals.is_incomplete && self.policy.files.write.covers(path) => Some(None),
+            None => hash(checkout, path, bytes_left),
+        };
+        let (origin, sha256) = match original {
+            Some(sha256) => (FileOrigin::Checkout, sha256),
+            None => (FileOrigin::Run, hash(self.left, path, bytes_left).flatten()),
+        };
+        Some(TestFile { path: in_repository.into(), sha256, origin, generated: self.policy.tests.covers(path) })
+    }
+}
+
+/// `None` if there is no such file, and `Some(None)` if it is too large or cannot be read.
+fn hash(folder: &Beneath, path: &Path, bytes_left: &mut u64) -> Option<Option<String>> {
+    let file = folder.file(path).ok()?;
+    let size = file.metadata().ok().map(|facts| facts.len()).filter(|size| *size <= LARGEST_FILE.min(*bytes_left));
+    *bytes_left -= size.unwrap_or(0);
+    Some(size.and_then(|size| digest::sha256_of(file.take(size)).ok()))
+}
+
+/// Visits the matching files while `visit` wants more. Returns whether it saw them all.
+fn search(checkout: &Beneath, globs: &Globs, mut visit: impl FnMut(&Path) -> bool) -> bool {
+    let starts: Vec<PathBuf> = globs.patterns().map(|pattern| literal_prefix(pattern)).collect();
+    let may_hold = |folder: &Path| starts.iter().any(|start| start.starts_with(folder) || folder.starts_with(start));
+    let mut folders: Vec<PathBuf> = (!globs.is_empty()).then(PathBuf::new).into_iter().collect();
+    let mut seen = 0;
+    while let Some(folder) = folders.pop() {
+        for (name, kind) in checkout.entries(&folder).into_iter().flatten() {
+            seen += 1;
+            let path = folder.join(&name);
+            if kind == FileType::Directory && may_hold(&path) && NOT_SEARCHED.iter().all(|skipped| name != *skipped) {
+                folders.push(path);
+            } else if kind == FileType::RegularFile && globs.covers(&path) && !visit(&path) {
+                return false;
+            }
+            if seen > MOST_ENTRIES_SEARCHED {
+                return false;
+            }
+        }
+    }
+    true
+}
