@@ -26,6 +26,7 @@ impl Policy {
             Key::FilesSockets => spelled(&files.sockets, |it| path(it)),
             Key::FilesWrite => patterns(&files.write),
             Key::FilesHide => patterns(&files.hide),
+            Key::FilesTmpPerTest => plain([&files.tmp_per_test]),
             Key::Timeout => spelled([&limits.timeout], |it| format_duration(*it)),
             Key::CpuTime => spelled(&limits.cpu_time, |it| format_duration(*it)),
             Key::Memory => spelled(&limits.memory, size),
