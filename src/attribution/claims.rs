@@ -102,6 +102,10 @@ impl Claims {
     pub fn test_ended(&mut self, pid: u32, ended: &Origin) {
         let theirs = self.children.values_mut().filter(|(parent, origin)| *parent == pid && origin.test == ended.test);
         theirs.for_each(|(_, origin)| origin.test = None);
+        // A forked child reports its own pid, which may take it longer than the test lasts.
+        let claims = self.by_process.get_mut(&pid).into_iter().flatten();
+        let starting = claims.filter(|claim| claim.is_about_child() && claim.origin.test == ended.test);
+        starting.for_each(|claim| claim.origin.test = None);
     }
 
     /// The first claim that no deed has used, or else the last one.

@@ -107,6 +107,11 @@ impl Attribution {
             .collect();
         starters.retain(|starter| starter.test.is_some() || (own.file.is_none() && starter.file.is_some()));
         match starters.iter().find(|starter| starter.test.is_some()).or(starters.first()) {
+            // A forked child runs the test file's own code, and knows a nearer line than the one that started it.
+            Some(starter) if own.file.is_some() && own.file == starter.test_file => {
+                let nearer = Origin { file: own.file, line: own.line, ..starter.clone() };
+                Culprit { process, is_child: true, ..self.checked(&nearer) }
+            }
             Some(starter) => Culprit { process, is_child: true, ..self.checked(starter) },
             None => Culprit { process, ..self.checked(&own) },
         }

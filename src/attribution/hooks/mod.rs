@@ -2,6 +2,8 @@
 
 mod node;
 
+mod python;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -37,6 +39,7 @@ pub fn install(installation: &mut Installation<'_>) {
     // It fails only for a workspace whose path is not UTF-8, and without their settings the hooks stay idle.
     if let Ok(config) = serde_json::to_string(&installation.config) {
         installation.files.push((Path::new(FOLDER).join("config.json"), config));
+        python::install(installation);
     }
     node::install(installation);
 }

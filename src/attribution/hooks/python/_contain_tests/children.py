@@ -1,0 +1,85 @@
+"""Says which line started each child process."""
+
+from __future__ import annotations
+
+import posix
+
+from . import Real, disguised, quietly
+from .imports import when_imported
+from .journal import NOWHERE, send
+from .origin import here
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+numbers = iter(range(1 << 62))
+# Each by thread. A child that is being started in a wrapped call, one whose pid we never learn, and a fork.
+starting: dict[int, int] = {}
+untracked: dict[int, int] = {}
+forking: dict[int, tuple[int, int]] = {}
+
+
+def announce() -> int:
+    settle()
+    number = next(numbers)
+    send("spawn", here(), id=number)
+    return number
+
+
+def announce_untracked() -> None:
+    """For os.system and posix_spawn. The claim stays open until the thread's next child or the test's end."""
+    if Real.get_ident() not in starting:
+        untracked[Real.get_ident()] = announce()
+
+
+def settle() -> None:
+    if Real.get_ident() in untracked:
+        send("spawned", id=untracked.pop(Real.get_ident()))
+
+
+@quietly
+def started(process: Any) -> None:
+    number = starting.pop(Real.get_ident())
+    send("spawned", id=number, child=quietly(lambda: int(process.pid))())
+
+
+def wrap(kind: type, method: str) -> None:
+    original = getattr(kind, method)
+
+    def start(self: object, *args: object, **keywords: object) -> object:
+        __tracebackhide__ = True
+        number = quietly(announce)()
+        if number is not None:
+            starting[Real.get_ident()] = number
+        try:
+            return original(self, *args, **keywords)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        finally:
+            started(self)
+
+    setattr(kind, method, disguised(start, original))
+
+
+@quietly
+def before_fork() -> None:
+    forking.pop(Real.get_ident(), None)
+    # A fork server has nothing to say, and must not overrule the process that asked for the child.
+    if Real.get_ident() not in starting and here() != NOWHERE:
+        forking[Real.get_ident()] = (Real.getpid(), announce())
+
+
+@quietly
+def in_child() -> None:
+    fork = forking.get(Real.get_ident())
+    for inherited in (starting, untracked, forking):
+        inherited.clear()
+    if fork:
+        send("spawned", pid=fork[0], id=fork[1], child=Real.getpid())
+
+
+posix.register_at_fork(before=before_fork, after_in_child=in_child)
+when_imported("subprocess", lambda module: wrap(module.Popen, "_execute_child"))
+when_imported("multiprocessing.process", lambda module: wrap(module.BaseProcess, "start"))

@@ -1,0 +1,150 @@
+"""A pytest plugin. It belongs to no distribution, so pytest's header does not list it."""
+
+from __future__ import annotations
+
+from pluggy import HookimplMarker
+
+from . import disguised, lifecycle, quietly, temporary
+from .journal import send
+from .origin import Owner, located, work_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Generator
+    from typing import Any
+
+    from .origin import Place, Test
+
+# The older kind of wrapper, which every version of pytest knows.
+around = HookimplMarker("pytest")(hookwrapper=True, tryfirst=True)
+
+
+class Plugin:
+    def __init__(self) -> None:
+        self.config: Any = None
+        self.test: Test | None = None
+        self.outcome: str | None = None
+        self.message: str | None = None
+        self.place: Place | None = None
+        # The folder to go back to, while a wider-scoped fixture is torn down.
+        self.tearing_down: dict[object, str | None] = {}
+
+    def pytest_configure(self, config: Any) -> None:
+        self.config = config
+
+    def pytest_unconfigure(self) -> None:
+        lifecycle.unmark()
+
+    @around
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+        self.outcome = self.message = self.place = None
+        self.test = test = quietly(self.begin)(item)
+        yield
+        self.test = None
+        if test:
+            lifecycle.end(test, self.outcome, self.place, self.message)
+
+    def begin(self, item: Any) -> Test:
+        if temporary.IS_ON:
+            # Or else every tmp_path would lie in the first test's folder.
+            quietly(lambda: self.config._tmp_path_factory.getbasetemp())()
+        file = str(getattr(item, "path", None) or item.fspath)
+        # Not `obj`, which would make a test class's instance early.
+        return lifecycle.begin(item.nodeid.partition("::")[2] or item.name, file, getattr(item, "_obj", None))
+
+    @around
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+        if not self.test or fixturedef.scope == "function":
+            yield
+            return
+        owner, folder = work_for(Owner(self.test, is_shared=True)), temporary.use_shared()
+        yield
+        work_for(owner)
+        temporary.use(folder)
+        # Added last, so it runs first.
+        quietly(lambda: fixturedef.addfinalizer(lambda: self.disown(fixturedef)))()
+
+    def disown(self, fixturedef: object) -> None:
+        """The test that happens to be last did not ask for a shared fixture's teardown."""
+        work_for(None)
+        self.tearing_down[fixturedef] = temporary.use_shared()
+
+    def pytest_fixture_post_finalizer(self, fixturedef: object) -> None:
+        if fixturedef in self.tearing_down:
+            temporary.use(self.tearing_down.pop(fixturedef))
+            if self.test and not self.tearing_down:
+                work_for(Owner(self.test))
+
+    @around
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
+        made = yield
+        if call.excinfo and not self.place:
+            quietly(self.note_error)(call.excinfo, made)
+
+    def note_error(self, error: Any, made: Any) -> None:
+        if self.test and made.get_result().failed:
+            frames, step = [], error.tb
+            while step:
+                frames.append((step.tb_frame.f_code.co_filename, step.tb_lineno))
+                step = step.tb_next
+            self.place = lifecycle.choose(frames, self.test.file)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        quietly(self.note_report)(report)
+
+    def note_report(self, report: Any) -> None:
+        if not self.test:
+            # xdist's workers report their own tests, unless they crash.
+            if report.failed and report.when == "???":
+                file, _, name = report.nodeid.partition("::")
+                path = self.path_of(file)
+                send("end", (name, path, path, None), outcome="failed", message=str(report.longrepr))
+        elif report.outcome == "rerun":
+            self.outcome = self.message = self.place = None
+        elif self.outcome == "failed":
+            pass
+        elif report.failed:
+            self.outcome, self.message = "failed", summary(report)
+        elif not hasattr(report, "context") and (report.skipped or report.when == "call"):
+            # A subtest's report has a context, and counts only if it fails.
+            self.outcome = report.outcome
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed:
+            quietly(self.note_collection)(report)
+
+    def note_collection(self, report: Any) -> None:
+        # Every worker of xdist collects every file, and the controller hears of each problem once.
+        if not hasattr(self.config, "workerinput"):
+            path = self.path_of(report.nodeid.partition("::")[0])
+            place = lifecycle.place_in_text(str(report.longrepr), path) or (path, None)
+            send("end", located(None, path, place), outcome=report.outcome, message=summary(report))
+
+    def path_of(self, file: str) -> str:
+        return f"{getattr(self.config, 'rootpath', None) or self.config.rootdir}/{file}"
+
+
+def summary(report: Any) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash:
+        return str(crash.message)
+    text = str(report.longrepr)
+    errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
+    return errors[-1] if errors else text
+
+
+def attach(config_module: Any) -> None:
+    manager = config_module.PytestPluginManager
+    original = manager.__init__
+
+    @quietly
+    def register(plugins: Any) -> None:
+        if not lifecycle.is_inner_run():
+            temporary.use_shared()
+            plugins.register(Plugin(), "contain-tests")
+
+    def initialise(self: object, *args: object, **keywords: object) -> None:
+        original(self, *args, **keywords)
+        register(self)
+
+    manager.__init__ = disguised(initialise, original)

@@ -1,0 +1,70 @@
+"""Attaches to a module once the program imports it, so that the hook itself imports nothing early."""
+
+from __future__ import annotations
+
+import sys
+
+from . import MODULES, load, quietly
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+# Clients that connect from C, and on the thread that calls them.
+C_CLIENTS = (
+    *("psycopg2", "psycopg", "MySQLdb", "mariadb", "pymssql", "pyodbc", "oracledb", "cx_Oracle"),
+    *("pycurl", "curl_cffi", "ldap"),
+)
+
+watched: dict[str, Callable[[Any], object]] = {}
+
+
+def when_imported(name: str, attach: Callable[[Any], object]) -> None:
+    watched[name] = quietly(attach)
+    if name in MODULES:
+        watched[name](MODULES[name])
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self.searching: set[str] = set()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        # Another finder of this kind may ask all the finders in turn, as we do.
+        if name not in watched or name in self.searching:
+            return None
+        self.searching.add(name)
+        try:
+            return quietly(self.find_watched)(name, path, target)
+        finally:
+            self.searching.discard(name)
+
+    def find_watched(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in sys.meta_path)))
+        loader: Any = spec.loader
+        # Only a loader of this one module may be changed.
+        if getattr(loader, "name", None) == name:
+
+            def exec_module(module: object) -> None:
+                __tracebackhide__ = True
+                vars(loader).pop("exec_module", None)
+                loader.exec_module(module)
+                watched[name](module)
+
+            loader.exec_module = exec_module
+        return spec
+
+
+def attach_runner(part: str, module: object) -> None:
+    for needed in ("threads", "temporary", "lifecycle"):
+        load(needed)
+    load(part).attach(module)
+
+
+sys.meta_path.insert(0, Watcher())
+when_imported("_pytest.config", lambda module: attach_runner("for_pytest", module))
+when_imported("unittest", lambda module: attach_runner("for_unittest", module))
+for _client in C_CLIENTS:
+    when_imported(_client, lambda _: load("questions").listen())

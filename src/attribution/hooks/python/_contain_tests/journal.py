@@ -1,0 +1,50 @@
+"""Writes the messages that message.rs describes."""
+
+from __future__ import annotations
+
+import posix
+
+from . import WRITABLE_FOLDER, Real, append
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    # The test, its file, and the file and line of the deed.
+    Origin = tuple[str | None, str | None, str | None, int | None]
+
+NOWHERE: Origin = (None, None, None, None)
+ESCAPES = {**dict.fromkeys(range(32), " "), 9: "\\t", 10: "\\n", 34: '\\"', 92: "\\\\"}
+# Three such texts and two paths fit in the supervisor's longest line.
+LONGEST_TEXT = 1000
+# Fewer than the supervisor keeps for a process, so that a claim we do not repeat still stands.
+MOST_STANDING = 16
+
+standing: dict[object, Origin] = {}
+
+
+def encode(origin: Origin, **fields: str | int | None) -> bytes:
+    fields["test"], fields["test_file"], fields["file"], fields["line"] = origin
+    pairs = (
+        f'"{name}":"{value[:LONGEST_TEXT].translate(ESCAPES)}"' if isinstance(value, str) else f'"{name}":{value:d}'
+        for name, value in fields.items()
+        if value is not None
+    )
+    return f"{{{','.join(pairs)}}}\n".encode("utf-8", "replace")
+
+
+def send(op: str, origin: Origin = NOWHERE, **fields: str | int | None) -> None:
+    if op in ("start", "end"):
+        standing.clear()
+    fields.setdefault("pid", Real.getpid())
+    append(f"{WRITABLE_FOLDER}/journal", encode(origin, op=op, **fields))
+
+
+def claim(op: str, origin: Origin, **target: str | int) -> None:
+    key = (op, *target.values())
+    if standing.get(key) != origin:
+        if len(standing) >= MOST_STANDING:
+            standing.clear()
+        standing[key] = origin
+        send(op, origin, **target)
+
+
+posix.register_at_fork(after_in_child=standing.clear)
