@@ -85,7 +85,7 @@ fn combine(mut all: Report, next: Report) -> Report {
     }
     all.findings = fold(
         all.findings.into_iter().chain(next.findings),
-        |f| (f.rule, f.level, f.subject.clone(), f.process.clone(), f.test.clone(), f.file.clone(), f.line),
+        |f| (f.rule, f.level, f.subject.clone(), f.test.clone(), f.file.clone(), f.line),
         |first, again| first.count = first.count.saturating_add(again.count),
     );
     all.omitted = fold(

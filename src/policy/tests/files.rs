@@ -183,7 +183,7 @@ fn options_add_to_lists_and_replace_single_values() {
     assert_eq!(patterns(&policy.files.write), ["coverage", "reports/*.xml", "out"]);
     assert!(policy.files.write.matches("coverage") && policy.files.write.matches("out"));
     assert_eq!(variables(&policy).last().unwrap(), "ZIP= a=b ");
-    assert_eq!(policy.fail_on.origin.to_string(), ".github/contain-tests.yml:31");
+    assert_eq!(policy.fail_on.origin.to_string(), ".github/contain-tests.yml:33");
 }
 
 #[test]

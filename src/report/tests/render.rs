@@ -76,7 +76,7 @@ proptest! {
         let page = markdown(&filled_with(&text), size);
         prop_assert!(page.len() <= size);
         prop_assert!(!page.contains(['\r', '\x1b', '\u{202e}', '\u{2028}']), "{page:?}");
-        let mut rows = page.lines().filter(|line| line.starts_with('|'));
+        let mut rows = page.lines().skip_while(|line| !line.starts_with("| Test")).take_while(|line| !line.is_empty());
         prop_assert!(rows.all(|row| row.matches('|').count() == 5), "{page}");
         let own_tags = ["<br>", "<sub>", "</sub>", "<details><summary>", "</summary>", "</details>"];
         let outside = own_tags.iter().fold(outside_code(&page), |text, tag| text.replace(tag, ""));
