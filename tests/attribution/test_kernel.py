@@ -1,5 +1,7 @@
 """What the observer in the kernel reports: programs, hidden files tried, and refused writes and calls."""
 
+import pytest
+
 from harness import HOME, SECRET
 
 AWS = f"{HOME}/.aws/credentials"
@@ -105,9 +107,6 @@ def test_a_neighbours_deeds_are_not_ours(job):
 
 def test_a_flood_is_bounded_and_what_is_lost_is_marked(job):
     probe = job.probe("""
-        import time
-        print("ready", flush=True)
-        time.sleep(1)
         for n in range(200_000):
             try:
                 os.mkdir(f"/usr/flood-{n}")
@@ -119,3 +118,50 @@ def test_a_flood_is_bounded_and_what_is_lost_is_marked(job):
     assert run.code == 0 and counted <= 200_000 <= counted + lost
     assert ("kernel audit miss" in run.stored("summary.md")) == (lost > 0)
     assert len(run.stored("events.jsonl")) < 3 << 20
+
+
+PYTEST = f"""\
+import contextlib, subprocess
+def test_innocent():
+    pass
+def test_child():
+    subprocess.run(["sh", "-c", "cat {AWS}; true"])
+def test_own_open():
+    with contextlib.suppress(OSError):
+        open(".env")
+def test_write():
+    with contextlib.suppress(OSError):
+        open("/usr/local/bin/tool", "w")
+def test_last():
+    pass
+"""
+
+NODE = f"""\
+const test = require('node:test'), fs = require('fs'), {{ spawnSync }} = require('child_process');
+test('innocent', () => {{}});
+
+test('test_child', () => {{
+  spawnSync('sh', ['-c', 'cat {AWS}; true']);
+}});
+test('test_own_open', () => {{
+  try {{ fs.readFileSync('.env'); }} catch {{}}
+}});
+test('test_write', () => {{
+  try {{ fs.writeFileSync('/usr/local/bin/tool', ''); }} catch {{}}
+}});
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "runner"),
+    [("test_a.py", PYTEST, ["pytest"]), ("a.test.js", NODE, ["node", "--test"])],
+    ids=["pytest", "node"],
+)
+def test_a_finding_names_the_test_and_the_line(job, file, source, runner):
+    job.write(file, source)
+    run = job.contain([*runner, file])
+    assert {f["subject"]: (f["level"], f["test"], f["line"]) for f in run.report["findings"]} == {
+        AWS: ("warning", f"{file}::test_child", 5),
+        ".env": ("warning", f"{file}::test_own_open", 8),
+        "/usr/local/bin/tool": ("warning", f"{file}::test_write", 11),
+    }
