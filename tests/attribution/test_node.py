@@ -20,13 +20,13 @@ SHARED = "const sleep = (ms) => new Promise((done) => setTimeout(done, ms)), qui
 # Each line that ends in a comment gives a finding's subject and its test.
 DEEDS = f"""
 const cp = require('child_process'), net = require('net'), app = require('../app.js');
-const closed = (socket) => new Promise((done) => socket.on('error', quiet).on('close', done));
+const post = {{ method: 'POST', body: 'x' }}, closed = (socket) => new Promise((done) => socket.on('error', quiet).on('close', done));
 process.env.IMPORT_TOKEN; // IMPORT_TOKEN None
 describe('pay', () => {{
   test('fetches', async () => {{
     await sleep(1);
     await fetch('http://get.example/').catch(quiet); // get.example:80 pay > fetches
-    await fetch('https://post.example/', {{ method: 'POST', body: 'x' }}).catch(quiet); // post.example:443 pay > fetches
+    await fetch('https://post.example/', post).catch(quiet); // post.example:443 pay > fetches
   }});
 }});
 test('sockets', async () => {{
@@ -140,7 +140,7 @@ def test_counts_and_failures_need_no_reporter(job, runner):
     cart, broken = "test/cart.test.js", "test/broken.test.js"
     assert places(run, "test-failed") == {
         f"{cart}::cart > fails": (f"{cart}::cart > fails", cart, 6),
-        broken: (None, broken, None if runner == "node" else 2),
+        broken: (None, broken, 2),
     }
     assert any("bad sum" in finding["message"] for finding in run.findings("test-failed"))
     assert runner == "node" or "internal/contain-tests" not in run.text
@@ -220,6 +220,14 @@ def test_the_hook_loads_unnoticed(job, contain, path):
     run = contain(command, env={"PATH": path})
     assert run.answer == job.bare(command, env={"PATH": path}).answer
     assert places(run, "egress-denied") == {"plain.example:80": (None, "a.js", 1)}
+
+
+def test_a_hook_that_is_named_twice_loads_once(job):
+    write_suite(
+        job, "node", "a", "test('once', () => { require('child_process').execSync('curl -s a.example; true'); });"
+    )
+    run = job.contain(["node", "--require", "/.contain-tests/node_modules/preload.cjs", "test/a.test.js"])
+    assert places(run, "egress-denied") == {"a.example:80": ("test/a.test.js::once", "test/a.test.js", 1)}
 
 
 def test_a_node_that_may_not_read_the_hook_runs_without_it(job):

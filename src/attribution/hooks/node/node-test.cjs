@@ -24,6 +24,8 @@ const { begin, beginFile, end, leave, runner, running } = require('./tests.cjs')
 
 /** @type {WeakMap<Task, Test>} */
 const tests = new WeakMap();
+/** @type {WeakMap<Task, string[]>} The last lines of each file's standard error. */
+const complaints = new WeakMap();
 
 /** @type {(task: Task) => boolean} */
 const isTest = (task) => task.constructor.name === 'Test' && task.parent !== null;
@@ -39,6 +41,23 @@ function testOf(task) {
   return test;
 }
 
+/**
+ * A file that fails to load leaves its error only on its process's standard error.
+ * @param {Task} task
+ */
+function crashOf(task) {
+  const lines = complaints.get(task) ?? [];
+  const start = lines.map((line) => /^\w*Error\b/.test(line)).lastIndexOf(true);
+  return start < 0 ? undefined : lines.slice(start).join('\n');
+}
+
+/** @param {Task} task */
+function keepComplaints(task) {
+  watch(task, 'addToReport', ([{ type, data }]) => {
+    if (type === 'test:stderr') complaints.set(task, [...(complaints.get(task) ?? []).slice(-40), data.message.trimEnd()]);
+  });
+}
+
 /** @param {Task} task */
 function report(task) {
   const errors = [task.error?.cause ?? task.error];
@@ -46,7 +65,7 @@ function report(task) {
   const definition = task.loc && { file: pathOf(task.loc.file), line: task.loc.line };
   if (task.constructor.name === 'FileTest') {
     // Node reports a file only when its tests do not tell the whole story.
-    end({ titles: [], file: resolve(task.name) }, outcome, errors);
+    end({ titles: [], file: resolve(task.name) }, outcome, [crashOf(task) ?? errors[0]]);
   } else if (isTest(task) || (task.parent && outcome === 'failed' && !task.subtests.length)) {
     end(testOf(task), outcome, errors, definition);
   }
@@ -62,6 +81,7 @@ function follow(prototype) {
   runner.testBehind = () => [...running].find((test) => test === context.getStore());
 
   watch(prototype, 'run', (_, task) => {
+    if (task.constructor.name === 'FileTest') keepComplaints(task);
     if (!isTest(task) || task.skipped) return;
     if (!runner.file) beginFile(process.argv[1]);
     const isAlone = lineage(task).every(({ parent }) => !parent?.parent || parent.concurrency === 1);

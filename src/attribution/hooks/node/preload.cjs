@@ -3,7 +3,7 @@
 
 try {
   const { readFileSync } = require('node:fs');
-  const { compileFunction } = require('node:vm');
+  const vm = require('node:vm');
   /** @type {Map<string, { exports: unknown }>} */
   const loaded = new Map();
 
@@ -14,12 +14,14 @@ try {
     if (!loaded.has(name)) {
       loaded.set(name, module);
       const filename = `node:internal/contain-tests${name.slice(1)}`;
-      compileFunction(readFileSync(`${__dirname}/${name}`, 'utf8'), ['module', 'require'], { filename })(module, load);
+      vm.compileFunction(readFileSync(`${__dirname}/${name}`, 'utf8'), ['module', 'require'], { filename })(module, load);
     }
     return module.exports;
   };
   delete require.cache[__filename];
-  load('./main.cjs');
+  // From version 24, `node --test` names this file to its children a second time.
+  const LOADED = Symbol.for('contain-tests');
+  if (!(LOADED in vm) && Reflect.defineProperty(vm, LOADED, {})) load('./main.cjs');
 } catch {
   // The tests run just the same without the hook.
 }
