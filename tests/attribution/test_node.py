@@ -20,7 +20,8 @@ SHARED = "const sleep = (ms) => new Promise((done) => setTimeout(done, ms)), qui
 # Each line that ends in a comment gives a finding's subject and its test.
 DEEDS = f"""
 const cp = require('child_process'), net = require('net'), app = require('../app.js');
-const post = {{ method: 'POST', body: 'x' }}, closed = (socket) => new Promise((done) => socket.on('error', quiet).on('close', done));
+const post = {{ method: 'POST', body: 'x' }};
+const closed = (socket) => new Promise((done) => socket.on('error', quiet).on('close', done));
 process.env.IMPORT_TOKEN; // IMPORT_TOKEN None
 describe('pay', () => {{
   test('fetches', async () => {{
