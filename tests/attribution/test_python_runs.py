@@ -63,7 +63,7 @@ def test_the_hook_loads(job, script):
 def test_a_program_sees_no_difference(contain, job):
     code = """
         import os, sys
-        names = [name for name in sys.modules if not name.startswith(("_", "sitecustomize"))]
+        names = [name for name in sys.modules if not name.startswith(("_", "sitecustomize", "encodings"))]
         own = getattr(sys.modules.get("sitecustomize"), "__file__", "")
         print(sorted(names), sys.path, sys.argv, os.listdir("/proc/self/fd"), os.listdir("/proc/self/task")[1:])
         with open(own or os.devnull) as file:

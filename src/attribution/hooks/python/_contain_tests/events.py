@@ -7,7 +7,7 @@ import sys
 
 from . import Real
 from .children import announce_untracked
-from .journal import claim
+from .journal import JOURNAL, claim
 from .origin import WORKSPACE, here
 
 TYPE_CHECKING = False
@@ -55,10 +55,10 @@ def write(target: Any) -> None:
 
 def opened(args: tuple[Any, ...]) -> None:
     target, _, flags = args
-    if isinstance(target, int):
+    if target is JOURNAL or isinstance(target, int):
         return
     path = text(Real.fspath(target))
-    if path.endswith((".pyc", "/run/journal")):
+    if path.endswith(".pyc"):
         return
     if flags & WRITING:
         write(path)

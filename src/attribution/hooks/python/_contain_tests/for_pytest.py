@@ -75,14 +75,11 @@ class Plugin:
             if self.test and not self.tearing_down:
                 work_for(Owner(self.test))
 
-    @around
-    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
-        made = yield
-        if call.excinfo and not self.place:
-            quietly(self.note_error)(call.excinfo, made)
+    def pytest_exception_interact(self, call: Any, report: Any) -> None:
+        quietly(self.note_error)(call.excinfo, report)
 
-    def note_error(self, error: Any, made: Any) -> None:
-        if self.test and made.get_result().failed:
+    def note_error(self, error: Any, report: Any) -> None:
+        if self.test and report.failed and not self.place:
             frames, step = [], error.tb
             while step:
                 frames.append((step.tb_frame.f_code.co_filename, step.tb_lineno))
@@ -90,7 +87,8 @@ class Plugin:
             self.place = lifecycle.choose(frames, self.test.file)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        quietly(self.note_report)(report)
+        if report.outcome != "passed" or report.when == "call":
+            quietly(self.note_report)(report)
 
     def note_report(self, report: Any) -> None:
         if not self.test:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     # The test, its file, and the file and line of the deed.
     Origin = tuple[str | None, str | None, str | None, int | None]
 
+JOURNAL = f"{WRITABLE_FOLDER}/journal"
 NOWHERE: Origin = (None, None, None, None)
 ESCAPES = {**dict.fromkeys(range(32), " "), 9: "\\t", 10: "\\n", 34: '\\"', 92: "\\\\"}
 # Three such texts and two paths fit in the supervisor's longest line.
@@ -23,11 +24,13 @@ standing: dict[object, Origin] = {}
 
 def encode(origin: Origin, **fields: str | int | None) -> bytes:
     fields["test"], fields["test_file"], fields["file"], fields["line"] = origin
-    pairs = (
-        f'"{name}":"{value[:LONGEST_TEXT].translate(ESCAPES)}"' if isinstance(value, str) else f'"{name}":{value:d}'
-        for name, value in fields.items()
-        if value is not None
-    )
+    pairs = []
+    for name, value in fields.items():
+        if isinstance(value, str):
+            is_plain = value.isprintable() and '"' not in value and "\\" not in value
+            pairs.append(f'"{name}":"{value[:LONGEST_TEXT] if is_plain else value[:LONGEST_TEXT].translate(ESCAPES)}"')
+        elif value is not None:
+            pairs.append(f'"{name}":{value:d}')
     return f"{{{','.join(pairs)}}}\n".encode("utf-8", "replace")
 
 
@@ -35,7 +38,7 @@ def send(op: str, origin: Origin = NOWHERE, **fields: str | int | None) -> None:
     if op in ("start", "end"):
         standing.clear()
     fields.setdefault("pid", Real.getpid())
-    append(f"{WRITABLE_FOLDER}/journal", encode(origin, op=op, **fields))
+    append(JOURNAL, encode(origin, op=op, **fields))
 
 
 def claim(op: str, origin: Origin, **target: str | int) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .origin import Place
 
 MOST_ANCESTORS = 32
+MOST_DECORATORS = 8
 FRAME = r'(?m)^(?:E?[ |]*File "(.+)", line (\d+)|(\S+):(\d+): )'
 
 # By pid: the file that tells descendants that a test is running here, and whether an ancestor has one.
@@ -60,8 +61,10 @@ def unmark() -> None:
 
 def begin(name: str | None, file: str | None, function: object) -> Test:
     function = getattr(function, "__func__", function)
-    for _ in range(8):
-        function = getattr(function, "__wrapped__", function)
+    for _ in range(MOST_DECORATORS):
+        if not hasattr(function, "__wrapped__"):
+            break
+        function = function.__wrapped__
     test = Test(name, file and (own_file(file) or file), getattr(function, "__code__", None))
     running.append(test)
     work_for(Owner(test))

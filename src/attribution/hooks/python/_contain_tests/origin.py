@@ -159,11 +159,16 @@ def here() -> Origin:
 def heir(is_shared: bool = False, is_daemon: bool = False) -> Owner | None:
     """The owner for work that the caller begins."""
     owner = in_context.get()
-    if not owner:
+    if not owner and not running:
         return None
-    name, _, file, line = here()
-    if name is None:
-        return None
-    if owner.test not in running and running and name == running[-1].name:
+    name, test_file, file, line = here()
+    # The stack may have overruled the context.
+    if (
+        running
+        and (name, test_file) == (running[-1].name, running[-1].file)
+        and (not owner or owner.test not in running)
+    ):
         owner = Owner(running[-1])
+    if name is None or not owner:
+        return None
     return Owner(owner.test, (file, line) if file and line else None, is_shared or owner.is_shared, is_daemon)
