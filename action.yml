@@ -39,6 +39,10 @@ inputs:
     description: More destinations to allow. One a line.
   deny-net:
     description: Destinations to deny, even if another rule allows them. One a line.
+  expect-net:
+    description: Denied destinations whose refusal is only a notice. One a line.
+  mode:
+    description: enforce, or audit to let outbound traffic pass and report it.
   allow-env:
     description: Names or globs of variables to pass to the tests. One a line.
   env:
@@ -130,6 +134,8 @@ runs:
         CONTAIN_TESTS_INPUT_NETWORK: ${{ inputs.network }}
         CONTAIN_TESTS_INPUT_ALLOW_NET: ${{ inputs.allow-net }}
         CONTAIN_TESTS_INPUT_DENY_NET: ${{ inputs.deny-net }}
+        CONTAIN_TESTS_INPUT_EXPECT_NET: ${{ inputs.expect-net }}
+        CONTAIN_TESTS_INPUT_MODE: ${{ inputs.mode }}
         CONTAIN_TESTS_INPUT_ALLOW_ENV: ${{ inputs.allow-env }}
         CONTAIN_TESTS_INPUT_ENV: ${{ inputs.env }}
         CONTAIN_TESTS_INPUT_DECOY: ${{ inputs.decoy }}

@@ -26,6 +26,7 @@ pub enum Rule {
     WriteDenied,
     WorkspaceModified,
     NetworkSweep,
+    PolicyWidened,
     ReportUnreadable,
     ProcessLeft,
     SyscallDenied,
@@ -47,6 +48,7 @@ impl Rule {
             Self::SyscallDenied => ("syscall-denied", Notice, "A test made a system call that the sandbox refuses"),
             Self::WorkspaceModified => ("workspace-modified", Warning, "A test changed a tracked file"),
             Self::NetworkSweep => ("network-sweep", Warning, "A test searched the private network"),
+            Self::PolicyWidened => ("policy-widened", Warning, "The policy allows more than the reviewed one"),
             Self::ReportUnreadable => ("report-unreadable", Warning, "A test report could not be read"),
             Self::ProcessLeft => ("process-left", Notice, "A process outlived the command and was killed"),
         }

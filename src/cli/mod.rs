@@ -2,6 +2,7 @@
 
 mod action;
 mod log;
+mod policy;
 mod policy_options;
 mod publish;
 mod run;
@@ -31,6 +32,9 @@ enum Command {
     Publish(publish::Args),
     /// Search result folders: whether a file or a test ever ran, when, under which policy, and what it did
     Log(log::Args),
+    /// Check, show, compare and write policies
+    #[command(subcommand)]
+    Policy(policy::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -41,8 +45,10 @@ pub fn main() -> ExitCode {
     match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
-        Ok(Command::Publish(args)) => publish::main(args),
+
         Ok(Command::Log(args)) => log::main(args),
+        Ok(Command::Policy(command)) => policy::main(command),
+        Ok(Command::Publish(args)) => publish::main(args),
         // Any status below 123 could be the tests' own.
         Err(error) if first == "run" && error.use_stderr() => {
             _ = error.print();
@@ -50,4 +56,20 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     }
+}
+
+/// Prints text that may quote a checkout, so that a runner obeys none of it. A reader that has gone is no error.
+fn say(text: &str) {
+    _ = std::io::Write::write_all(&mut std::io::stdout(), crate::github::defuse(text).as_bytes());
+}
+
+/// 0 when clean, 1 with findings, 2 when the job could not be done.
+fn exit_code(is_clean: Result<bool, String>) -> ExitCode {
+    is_clean.map(|is_clean| u8::from(!is_clean)).map_or_else(
+        |problem| {
+            eprintln!("contain-tests: {}", crate::github::defuse(&problem));
+            ExitCode::from(2)
+        },
+        ExitCode::from,
+    )
 }

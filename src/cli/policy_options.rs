@@ -1,5 +1,6 @@
 //! The options that shape the policy, shared by every command that needs one.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::policy::{self, Key, Layer, Policy, PolicyError};
@@ -10,7 +11,15 @@ pub struct PolicyOptions {
     /// The policy file; options add to its lists and replace its single values [default:
     /// .github/contain-tests.yml in the workspace, if there is one]
     #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    pub policy: Option<PathBuf>,
+
+    /// The reviewed policy: the policy file can only be stricter than it, and each widening is reported
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
+    /// enforce, or audit: let outbound traffic that no rule matches pass, and report it as warnings [default: enforce]
+    #[arg(long, value_name = "MODE")]
+    mode: Option<String>,
 
     /// The lowest level of finding that fails the run: error, warning or never [default: error]
     #[arg(long, value_name = "LEVEL")]
@@ -36,6 +45,10 @@ pub struct PolicyOptions {
     /// Deny what a rule matches, even if it is also allowed
     #[arg(long, value_name = "RULE", help_heading = "Network")]
     deny_net: Vec<String>,
+
+    /// Keep what a rule matches blocked, but report it as a notice only
+    #[arg(long, value_name = "RULE", help_heading = "Network")]
+    expect_net: Vec<String>,
 
     /// Pass these variables to the tests, besides the built-in harmless ones
     #[arg(long, value_name = "GLOB", help_heading = "Environment")]
@@ -112,6 +125,8 @@ impl PolicyOptions {
         layer.option(Key::NetworkPreset, self.network);
         layer.option(Key::NetworkAllow, self.allow_net);
         layer.option(Key::NetworkDeny, self.deny_net);
+        layer.option(Key::NetworkExpect, self.expect_net);
+        layer.option(Key::Mode, self.mode);
         layer.option(Key::EnvAllow, self.allow_env);
         layer.option(Key::EnvSet, self.env);
         layer.option(Key::EnvDecoy, self.decoy);
@@ -128,7 +143,10 @@ impl PolicyOptions {
         layer.option(Key::Output, self.output);
         layer.option(Key::Cpus, self.cpus);
         layer.option(Key::Processes, self.processes);
-        policy::load(workspace, self.policy.as_deref(), layer)
+        let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+        let variables: Vec<_> = std::env::vars_os().filter_map(text).collect();
+        let (file, baseline) = (self.policy.as_deref(), self.baseline.as_deref());
+        policy::load_effective(workspace, policy::Stack { file, baseline, options: layer, variables: &variables })
     }
 }
 
@@ -153,6 +171,12 @@ mod tests {
             assert!(message.starts_with(&format!("{option}: ")), "{message}");
             assert!(manual.contains(&format!("| `{}` | `{option}", key.path())), "{option} is not in the manual");
         }
-        assert_eq!(command().get_arguments().filter(|option| option.get_id() != "policy").count(), Key::ALL.len());
+        assert_eq!(
+            command()
+                .get_arguments()
+                .filter(|option| !["policy", "baseline"].contains(&option.get_id().as_str()))
+                .count(),
+            Key::ALL.len()
+        );
     }
 }

@@ -60,9 +60,9 @@ impl Gateway {
         let mut attempt = Attempt { transport, flow, target, shown, is_fallback, culprit: None };
         let decision = self.policy.judge(&attempt.target);
         let is_own = [IpAddr::V4(OWN_V4), IpAddr::V6(OWN_V6)].contains(&to.ip());
-        let by_preset = matches!(decision.reason, Reason::NoRule | Reason::Preset(_));
+        let has_no_rule = matches!(decision.reason, Reason::NoRule | Reason::Audit);
         // A test that waits for its own server to start knocks on a closed port, and crosses no boundary.
-        if is_own || (!decision.allowed && by_preset && to.ip().is_loopback() && !runner_listens(transport, to)) {
+        if is_own || (has_no_rule && to.ip().is_loopback() && !runner_listens(transport, to)) {
             self.log(&attempt, Decision::Local, "nothing listens there", &Culprit::default());
             return None;
         }
@@ -70,9 +70,13 @@ impl Gateway {
             self.deny(&attempt, &decision.reason);
             return None;
         }
-        attempt.culprit = self.curiosity.allows_a_look().then(|| self.culprit(&attempt));
+        let is_audited = decision.reason == Reason::Audit;
+        attempt.culprit = (is_audited || self.curiosity.allows_a_look()).then(|| self.culprit(&attempt));
         let culprit = attempt.culprit.clone().unwrap_or_default();
         self.log(&attempt, Decision::Allowed, &decision.reason.to_string(), &culprit);
+        if is_audited {
+            self.report_attempt(&attempt, &decision.reason, culprit);
+        }
         Some(attempt)
     }
 
@@ -114,10 +118,19 @@ impl Gateway {
     }
 
     pub(super) fn deny(&self, attempt: &Attempt, reason: &Reason) {
-        let (target, culprit) = (&attempt.shown, self.culprit(attempt));
+        let culprit = self.culprit(attempt);
         self.log(attempt, Decision::Denied, &reason.to_string(), &culprit);
+        self.report_attempt(attempt, reason, culprit);
+    }
+
+    fn report_attempt(&self, attempt: &Attempt, reason: &Reason, culprit: Culprit) {
+        let target = &attempt.shown;
         let over = if attempt.transport == Transport::Udp { " over UDP" } else { "" };
-        let finding = Finding::new(Rule::EgressDenied, target, culprit.did(&format!("tried to reach {target}{over}")));
+        let mut finding =
+            Finding::new(Rule::EgressDenied, target, culprit.did(&format!("tried to reach {target}{over}")));
+        if *reason == Reason::Audit {
+            (finding.level, finding.message) = (Level::Warning, finding.message + ", which audit mode let pass");
+        }
         let fix = match reason {
             Reason::Deny(rule) => format!("Mock this call, or remove {rule} from network.deny."),
             Reason::Closed(what) if what == crate::policy::MIRROR => FETCH_EARLIER.into(),
@@ -125,14 +138,18 @@ impl Gateway {
             _ => format!("Mock this call, or add {target} to network.allow."),
         };
         let finding = Finding { count: u64::from(!attempt.is_fallback), ..finding.with_fix(fix).by(culprit) };
-        self.report_refusal(&attempt.target.host.to_string(), finding);
+        self.report_refusal(Some(&attempt.target.host), Some(attempt.target.port), finding);
     }
 
     /// Some hosts call for another level or another fix.
-    pub(super) fn report_refusal(&self, host: &str, finding: Finding) {
-        self.audit.finding(if is_background_call(host, finding.process.as_deref()) {
-            Finding { level: Level::Notice, ..finding.with_fix("None is needed: the tool makes this call unasked.") }
-        } else if is_package_registry(host) {
+    pub(super) fn report_refusal(&self, host: Option<&Host>, port: Option<u16>, finding: Finding) {
+        let notice = |finding: Finding, fix: &str| Finding { level: Level::Notice, ..finding.with_fix(fix) };
+        let text = host.map(Host::to_string).unwrap_or_default();
+        self.audit.finding(if host.is_some_and(|host| self.policy.expects(host, port)) {
+            notice(finding, EXPECTED)
+        } else if is_background_call(&text, finding.process.as_deref()) {
+            notice(finding, "None is needed: the tool makes this call unasked.")
+        } else if is_package_registry(&text) {
             finding.with_fix(FETCH_EARLIER)
         } else {
             finding
@@ -140,6 +157,7 @@ impl Gateway {
     }
 }
 
+pub const EXPECTED: &str = "None is needed: the policy expects this to be blocked.";
 const FETCH_EARLIER: &str = "Fetch dependencies in an earlier step, and run the tests offline.";
 
 /// If the kernel will not say, assume so: a finding too many is better than one missed.

@@ -30,6 +30,7 @@ use crate::secrets::Decoys;
 use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
 pub use dns::Settings as DnsSettings;
+pub use judge::EXPECTED;
 
 /// How long data that the tests sent just before they ended may take to be delivered.
 const LONGEST_DRAIN: Duration = Duration::from_secs(1);

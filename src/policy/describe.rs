@@ -13,11 +13,13 @@ type Texts = Vec<Setting<String>>;
 impl Policy {
     /// Sorted and without repeats; empty if the key is unset. A variable is `NAME=sha256:HASH`, never its value.
     pub fn values(&self, key: Key) -> Texts {
-        let Self { network, env, files, limits, tests, junit, fail_on } = self;
+        let Self { network, env, files, limits, tests, junit, fail_on, .. } = self;
         let mut values = match key {
             Key::NetworkPreset => plain([&network.preset]),
             Key::NetworkAllow => plain(&network.allow),
             Key::NetworkDeny => plain(&network.deny),
+            Key::NetworkExpect => plain(&network.expect),
+            Key::Mode => plain([&network.mode]),
             Key::EnvAllow => patterns(&env.allow),
             Key::EnvSet => variables(&env.set),
             Key::EnvDecoy => patterns(&env.decoy),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
+use super::{Key, Origin};
+
 /// Why one value was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {fix}")]
@@ -22,7 +24,14 @@ impl Invalid {
     }
 
     pub(super) fn at(self, place: impl fmt::Display) -> PolicyError {
-        PolicyError { place: place.to_string(), invalid: self }
+        PolicyError { place: place.to_string(), invalid: self, is_unreadable: false }
+    }
+
+    pub(super) fn for_key(self, key: Key, origin: &Origin) -> PolicyError {
+        match origin {
+            Origin::Option => self.at(format_args!("--{}", key.option())),
+            origin => self.at(format_args!("{origin}: {}", key.path())),
+        }
     }
 
     pub(super) fn on_line(self, path: &Path, line: u32) -> PolicyError {
@@ -33,8 +42,10 @@ impl Invalid {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {invalid}")]
 pub struct PolicyError {
-    place: String,
-    invalid: Invalid,
+    pub(super) place: String,
+    pub(super) invalid: Invalid,
+    /// The file could not be read at all, so nothing is known of what it says.
+    pub is_unreadable: bool,
 }
 
 /// Shows a user's text on one short line, without what may be a URL's credentials or a variable's value.

@@ -24,6 +24,15 @@ impl Globs {
         Ok(globs)
     }
 
+    /// From patterns that have been compiled before, singly or in other sets.
+    pub(super) fn of(patterns: Vec<Setting<String>>) -> Result<Self, Invalid> {
+        let mut globs = Self::default();
+        if !patterns.is_empty() {
+            globs.extend(patterns)?;
+        }
+        Ok(globs)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }

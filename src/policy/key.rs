@@ -47,6 +47,7 @@ keys! {
     NetworkPreset: "network.preset", "network", Single;
     NetworkAllow: "network.allow", "allow-net", List;
     NetworkDeny: "network.deny", "deny-net", List;
+    NetworkExpect: "network.expect", "expect-net", List;
     EnvAllow: "env.allow", "allow-env", List;
     EnvSet: "env.set", "env", Variables;
     EnvDecoy: "env.decoy", "decoy", List;
@@ -65,6 +66,7 @@ keys! {
     Processes: "limits.processes", "processes", Single;
     Tests: "tests", "tests", List;
     Junit: "junit", "junit", List;
+    Mode: "mode", "mode", Single;
     FailOn: "fail-on", "fail-on", Single;
 }
 

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use super::error::{Invalid, PolicyError, choose};
 use super::paths::{self, Reach};
-use super::{FailOn, Globs, Key, Origin, Policy, Preset, Setting, WorkspaceMode, units};
+use super::{FailOn, Globs, Key, Mode, Origin, Policy, Preset, Setting, WorkspaceMode, units};
 
 const MAX_LIST_ITEMS: usize = 1000;
 
 #[derive(Default)]
 pub struct Layer {
     keys: Vec<Values>,
+    /// With an empty list too, which in a ceiling means that nothing is allowed.
+    mentioned: Vec<Key>,
 }
 
 impl Layer {
@@ -20,14 +22,20 @@ impl Layer {
     }
 
     pub(super) fn add(&mut self, key: Key, texts: Vec<Setting<String>>) {
+        self.mentioned.push(key);
         if !texts.is_empty() {
             self.keys.push(Values { key, texts });
         }
     }
 
+    pub(super) fn mentions(&self, key: Key) -> bool {
+        self.mentioned.contains(&key)
+    }
+
     /// Adds to the lists of `policy` and replaces its single values.
     pub(super) fn apply(&self, policy: &mut Policy, workspace: &Path) -> Result<(), PolicyError> {
-        let Policy { network, env, files, limits, tests, junit, fail_on } = policy;
+        let Policy { network, env, files, limits, tests, junit, fail_on, .. } = policy;
+
         let pattern = |reach| move |text: &str| paths::pattern(text, workspace, reach);
         for values in &self.keys {
             match values.key {
@@ -36,6 +44,8 @@ impl Layer {
                 }
                 Key::NetworkAllow => network.allow.extend(values.list(str::parse)?),
                 Key::NetworkDeny => network.deny.extend(values.list(str::parse)?),
+                Key::NetworkExpect => network.expect.extend(values.list(str::parse)?),
+                Key::Mode => network.mode = values.choice(&[Mode::Enforce, Mode::Audit])?,
                 Key::EnvAllow => values.add_to(&mut env.allow, variable_pattern)?,
                 Key::EnvSet => env.set.extend(values.untrimmed(assignment)?),
                 Key::EnvDecoy => values.add_to(&mut env.decoy, variable_pattern)?,
@@ -73,10 +83,7 @@ type Parsed<T> = Result<Vec<Setting<T>>, PolicyError>;
 
 impl Values {
     fn refuse(&self, origin: &Origin, invalid: Invalid) -> PolicyError {
-        match origin {
-            Origin::Option => invalid.at(format_args!("--{}", self.key.option())),
-            origin => invalid.at(format_args!("{origin}: {}", self.key.path())),
-        }
+        invalid.for_key(self.key, origin)
     }
 
     fn untrimmed<T>(&self, parse: impl Fn(&str) -> Result<T, Invalid>) -> Parsed<T> {

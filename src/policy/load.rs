@@ -5,8 +5,9 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
 use super::error::{Invalid, PolicyError};
+use super::narrow::narrow;
 use super::yaml::MAX_BYTES;
-use super::{Layer, Policy, file, format_size};
+use super::{Layer, Policy, ceiling, file, format_size};
 use crate::sys::Beneath;
 
 const DEFAULT_FILE: &str = ".github/contain-tests.yml";
@@ -21,10 +22,44 @@ pub fn load(workspace: &Path, file: Option<&Path>, options: Layer) -> Result<Pol
     };
     let mut policy = Policy::default();
     if let Some(content) = content {
+        policy.file = Some(file.and_then(|file| file.canonicalize().ok()).unwrap_or(path.into()));
         file::parse(path, &content)?.apply(&mut policy, workspace)?;
     }
     options.apply(&mut policy, workspace)?;
     Ok(policy)
+}
+
+/// All that decides a run's policy.
+pub struct Stack<'a> {
+    pub file: Option<&'a Path>,
+    pub baseline: Option<&'a Path>,
+    pub options: Layer,
+    /// The caller's environment, which names services that stay closed.
+    pub variables: &'a [(String, String)],
+}
+
+/// The file, narrowed to the baseline; then the options; and all of it under the administrator's ceiling.
+pub fn load_effective(
+    workspace: &Path,
+    Stack { file, baseline, options, variables }: Stack<'_>,
+) -> Result<Policy, PolicyError> {
+    let close = |policy: &mut Policy| {
+        policy.network.close_from_environment(variables.iter().map(|(name, value)| (&**name, &**value)))
+    };
+    let mut policy = load(workspace, file, Layer::default())?;
+    if let Some(baseline) = baseline {
+        let mut reviewed = load(workspace, Some(baseline), Layer::default())?;
+        close(&mut reviewed);
+        (policy.widenings, policy.has_baseline) = (narrow(&mut policy, &reviewed, &|_| true)?, true);
+    }
+    options.apply(&mut policy, workspace)?;
+    ceiling::apply(&mut policy, Path::new(ceiling::FILE), workspace, &close)?;
+    close(&mut policy);
+    Ok(policy)
+}
+
+pub(super) fn outside_layer(path: &Path) -> Result<Layer, PolicyError> {
+    file::parse(path, &read_outside(path).map_err(|error| unreadable(path, &error))?)
 }
 
 fn read_default(workspace: &Path) -> Result<Option<Vec<u8>>, PolicyError> {
@@ -52,6 +87,10 @@ fn read_named(workspace: &Path, file: &Path) -> io::Result<Vec<u8>> {
     if let Some(inner) = inside(&workspace.canonicalize()?, &std::path::absolute(file)?) {
         return checkout(workspace)?.read(&inner, MAX_BYTES as u64);
     }
+    read_outside(file)
+}
+
+fn read_outside(file: &Path) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     File::open(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut content)?;
     if content.len() > MAX_BYTES { Err(ErrorKind::FileTooLarge.into()) } else { Ok(content) }
@@ -97,5 +136,5 @@ fn unreadable(path: &Path, error: &io::Error) -> PolicyError {
         ),
         _ => Invalid::new(format!("the policy cannot be read: {error}"), "check its path and permissions"),
     };
-    invalid.at(path.display())
+    PolicyError { is_unreadable: true, ..invalid.at(path.display()) }
 }

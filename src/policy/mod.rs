@@ -1,5 +1,6 @@
 //! What a run may do: the built-in defaults, then the policy file, then the options.
 
+mod ceiling;
 mod closed;
 mod describe;
 mod error;
@@ -10,11 +11,16 @@ mod key;
 mod layer;
 mod load;
 mod model;
+mod narrow;
 mod network;
 mod onward;
+mod overlap;
 mod paths;
 mod rule;
 mod setting;
+mod shared;
+mod show;
+mod suggest;
 mod units;
 mod yaml;
 
@@ -26,10 +32,12 @@ pub use globs::{Globs, literal_prefix};
 pub use host::{Host, Name, Target};
 pub use key::Key;
 pub use layer::Layer;
-pub use load::load;
+pub use load::{Stack, load, load_effective};
 pub use model::{FailOn, FilesPolicy, Limits, Policy, WorkspaceMode};
-pub use network::{NetworkPolicy, Preset, Reason, is_private};
+pub use narrow::{Widening, widenings};
+pub use network::{Mode, NetworkPolicy, Preset, Reason, is_private};
 pub use onward::MIRROR;
 pub use rule::NetRule;
 pub use setting::{Origin, Setting};
+pub use suggest::Suggestion;
 pub use units::{format_duration, format_size};

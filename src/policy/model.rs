@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Globs, NetworkPolicy, Setting};
+use super::{Globs, NetworkPolicy, Setting, Widening};
 use crate::finding::Level;
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,11 @@ pub struct Policy {
     pub tests: Globs,
     pub junit: Globs,
     pub fail_on: Setting<FailOn>,
+    /// The policy file, if there is one: absolute, or relative to the workspace.
+    pub file: Option<PathBuf>,
+    pub has_baseline: bool,
+    /// Where the file is wider than the baseline. None of it is in force.
+    pub widenings: Vec<Widening>,
 }
 
 #[derive(Clone, Default)]
@@ -80,6 +85,9 @@ pub struct Limits {
     pub output: Setting<u64>,
     pub cpus: Option<Setting<f64>>,
     pub processes: Setting<u64>,
+    /// Set by a baseline that leaves the cap to its default: the policy file can then only lower it.
+    pub memory_within_default: bool,
+    pub disk_within_default: bool,
 }
 
 impl Default for Limits {
@@ -92,6 +100,8 @@ impl Default for Limits {
             output: (64 << 20).into(),
             cpus: None,
             processes: 4096.into(),
+            memory_within_default: false,
+            disk_within_default: false,
         }
     }
 }

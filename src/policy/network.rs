@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::closed::{self, CLUSTER, DOCKER, DOCKER_PORTS};
 use super::host::{parse_port, url_target};
-use super::{Host, Name, NetRule, Setting, Target, onward};
+use super::{Host, Name, NetRule, Origin, Setting, Target, onward};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Preset {
@@ -16,12 +16,36 @@ pub enum Preset {
 }
 
 impl Preset {
+    pub(super) fn rules(self) -> impl Iterator<Item = NetRule> {
+        let all = ["localhost", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+        let count = match self {
+            Self::Private => all.len(),
+            Self::Loopback => 1,
+            Self::None => 0,
+        };
+        all.into_iter().take(count).filter_map(NetRule::of_preset)
+    }
+
     fn allows(self, address: IpAddr) -> bool {
         match self {
             Self::Private => address.is_loopback() || is_private(address),
             Self::Loopback => address.is_loopback(),
             Self::None => false,
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// What no rule matches passes, and is reported.
+    Audit,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Audit { "audit" } else { "enforce" })
     }
 }
 
@@ -57,6 +81,8 @@ pub enum Reason {
     /// What the target is, such as "a link-local address".
     Closed(String),
     NoRule,
+    /// No rule matches, and audit mode lets it pass.
+    Audit,
 }
 
 impl fmt::Display for Reason {
@@ -67,6 +93,7 @@ impl fmt::Display for Reason {
             Self::Deny(rule) => write!(f, "the deny rule {rule}"),
             Self::Closed(what) => write!(f, "{what}, closed unless a rule names it exactly"),
             Self::NoRule => f.write_str("no rule matches"),
+            Self::Audit => f.write_str("no rule matches, and audit mode lets it pass"),
         }
     }
 }
@@ -76,6 +103,9 @@ pub struct NetworkPolicy {
     pub preset: Setting<Preset>,
     pub allow: Vec<Setting<NetRule>>,
     pub deny: Vec<Setting<NetRule>>,
+    /// Denied targets whose refusal is only a notice.
+    pub expect: Vec<Setting<NetRule>>,
+    pub mode: Setting<Mode>,
     closed: Vec<Closed>,
     /// Closed services that are known by name, and whose addresses must be closed too.
     pub closed_by_name: Vec<(Name, u16, &'static str)>,
@@ -128,6 +158,9 @@ impl NetworkPolicy {
             (None, Host::Address(address)) if self.preset.allows(*address) => {
                 Decision { allowed: true, reason: Reason::Preset(*self.preset) }
             }
+            (None, _) if *self.mode == Mode::Audit && !self.expects(&host, Some(port)) => {
+                Decision { allowed: true, reason: Reason::Audit }
+            }
             (None, _) => Decision { allowed: false, reason: Reason::NoRule },
         }
     }
@@ -150,8 +183,31 @@ impl NetworkPolicy {
         let edges = ranges.flat_map(|ports| [*ports.start(), ports.end().saturating_add(1)]);
         edges.chain([1]).chain(DOCKER_PORTS.map(|port| port + 1)).filter(|&port| port != 0).any(|port| {
             target.port = port;
-            self.judge(&target).allowed
+            let decision = self.judge(&target);
+            decision.allowed && decision.reason != Reason::Audit
         })
+    }
+
+    /// Whether a refusal of this host, on this port or on any, is expected.
+    pub fn expects(&self, host: &Host, port: Option<u16>) -> bool {
+        let host = reached(host);
+        self.expect.iter().any(|rule| rule.matches_host(&host) && port.is_none_or(|port| rule.ports().contains(&port)))
+    }
+
+    /// Where the rule or the setting behind a decision is written.
+    pub fn origin_of(&self, reason: &Reason) -> Option<&Origin> {
+        match reason {
+            Reason::Allow(rule) => self.allow.iter().find(|own| own.value == *rule).map(|own| &own.origin),
+            Reason::Deny(rule) => self.deny.iter().find(|own| own.value == *rule).map(|own| &own.origin),
+            Reason::Preset(_) => Some(&self.preset.origin),
+            Reason::Audit => Some(&self.mode.origin),
+            Reason::Closed(_) | Reason::NoRule => None,
+        }
+    }
+
+    /// The ports at which something closed begins.
+    pub(super) fn closed_ports(&self) -> impl Iterator<Item = u16> {
+        self.closed.iter().map(|closed| *closed.rule.ports().start()).chain(DOCKER_PORTS)
     }
 
     /// Whether an allow, deny or closed name rule matches the name on some port.

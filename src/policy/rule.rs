@@ -15,6 +15,9 @@ pub struct NetRule {
     hosts: Hosts,
     /// `None` is every port.
     ports: Option<RangeInclusive<u16>>,
+    /// Set where this is what two rules share and one of them was vaguer. It then opens nothing that is closed.
+    vague_host: bool,
+    vague_port: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,15 +51,59 @@ impl NetRule {
     }
 
     pub(super) fn has_one_host(&self) -> bool {
-        matches!(self.hosts, Hosts::One(_) | Hosts::Loopback)
+        matches!(self.hosts, Hosts::One(_) | Hosts::Loopback) && !self.vague_host
     }
 
     pub(super) fn has_one_name(&self) -> bool {
-        matches!(self.hosts, Hosts::One(Host::Name(_)))
+        matches!(self.hosts, Hosts::One(Host::Name(_))) && !self.vague_host
     }
 
     pub(super) fn has_only_port(&self, port: u16) -> bool {
-        self.ports == Some(port..=port)
+        self.ports == Some(port..=port) && !self.vague_port
+    }
+
+    /// What a preset allows, as a rule.
+    pub(super) fn of_preset(text: &str) -> Option<Self> {
+        Some(Self { vague_host: true, ..text.parse().ok()? })
+    }
+
+    /// A host that this rule names, if it names just one.
+    pub(super) fn only_host(&self) -> Option<Host> {
+        match &self.hosts {
+            Hosts::One(host) => Some(host.clone()),
+            Hosts::Loopback => Some(Host::Address(std::net::Ipv4Addr::LOCALHOST.into())),
+            _ => None,
+        }
+    }
+
+    pub(super) fn covers_hosts(&self, other: &Self) -> bool {
+        match (&self.hosts, &other.hosts) {
+            (_, Hosts::One(host)) => self.matches_host(host),
+            (Hosts::Network(wide), Hosts::Network(narrow)) => wide.contains(narrow),
+            (Hosts::Loopback, Hosts::Network(narrow)) => {
+                narrow.network().is_loopback() && narrow.broadcast().is_loopback()
+            }
+            (Hosts::Under(wide), Hosts::Under(narrow)) => wide == narrow || narrow.is_under(wide),
+            (wide, narrow) => wide == narrow,
+        }
+    }
+
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.covers_hosts(other)
+            && [other.ports().start(), other.ports().end()].iter().all(|port| self.ports().contains(port))
+    }
+
+    /// What both rules match.
+    pub(super) fn intersection(&self, other: &Self) -> Option<Self> {
+        let narrower = if other.covers_hosts(self) { self } else { self.covers_hosts(other).then_some(other)? };
+        let (first, last) =
+            (*self.ports().start().max(other.ports().start()), *self.ports().end().min(other.ports().end()));
+        (first <= last).then(|| Self {
+            hosts: narrower.hosts.clone(),
+            ports: (self.ports.is_some() || other.ports.is_some()).then_some(first..=last),
+            vague_host: !self.has_one_host() || !other.has_one_host(),
+            vague_port: !self.has_only_port(first) || !other.has_only_port(first),
+        })
     }
 
     /// A service on one loopback address often answers on the others too.
@@ -73,7 +120,7 @@ impl NetRule {
 /// The rule that names exactly this target.
 impl From<Target> for NetRule {
     fn from(Target { host, port }: Target) -> Self {
-        Self { hosts: host.into(), ports: Some(port..=port) }
+        Self { hosts: host.into(), ports: Some(port..=port), vague_host: false, vague_port: false }
     }
 }
 
@@ -102,6 +149,8 @@ impl FromStr for NetRule {
         Ok(Self {
             hosts: parse_hosts(hosts)?,
             ports: ports.filter(|&ports| ports != "*").map(parse_ports).transpose()?,
+            vague_host: false,
+            vague_port: false,
         })
     }
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use super::budget::Limit;
 use super::prepare::Prepared;
 use super::supervise::{Context, Finished};
-use super::{advice, decoys, harvest, record, verdict};
+use super::{advice, decoys, harvest, record, review, verdict};
+
 use crate::attribution::Outcomes;
 use crate::audit::{Event, TEST_EVENTS, TestState};
 use crate::finding::{Level, Rule};
@@ -52,11 +53,15 @@ pub fn assemble(
     finished.limits.extend(harvest.hit_disk_cap.then_some(Limit::Disk));
     verdict::record_limits(&finished.limits, &prepared.budget, audit);
     verdict::record_leftovers(finished, audit);
+    review::record_widenings(policy, places, audit);
 
     let record = audit.close();
     (report.tests, report.kept_files) = (results.counts, harvest.kept);
     report.findings = record.findings.into_iter().chain(results.findings).collect();
     report.findings.sort_by_key(|finding| finding.rank());
+    if policy.has_baseline {
+        review::point_fixes_at_inputs(&mut report.findings);
+    }
     let omitted = record.omitted.into_iter().map(|(rule, level, count)| Omitted { rule, level, count });
     report.omitted = omitted.chain(results.omitted).collect();
     report.reached =

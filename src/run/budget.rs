@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::policy::{Limits, Origin, format_duration, format_size};
+use crate::policy::{Limits, Origin, Setting, format_duration, format_size};
 use crate::sandbox::{Cap, Caps};
 
 /// The tests may use four fifths of the memory and of the free disk space unless told otherwise.
@@ -47,10 +47,13 @@ pub struct Budget {
 impl Budget {
     /// `free_disk` is absent where the scratch folder must live in memory.
     pub fn new(limits: &Limits, machine_memory: u64, free_disk: Option<u64>) -> Self {
-        let memory =
-            limits.memory.as_ref().map_or(default_share(machine_memory), |asked| asked.value.min(machine_memory));
+        let chosen = |asked: &Option<Setting<u64>>, within_default: bool, whole: u64| match asked {
+            Some(asked) if !within_default || asked.origin == Origin::Option => asked.value,
+            asked => default_share(whole).min(asked.as_deref().copied().unwrap_or(u64::MAX)),
+        };
+        let memory = chosen(&limits.memory, limits.memory_within_default, machine_memory).min(machine_memory);
         let free_disk = free_disk.unwrap_or(memory);
-        let disk = limits.disk.as_ref().map_or(default_share(free_disk), |asked| asked.value);
+        let disk = chosen(&limits.disk, limits.disk_within_default, free_disk);
         let caps = Caps {
             memory: Cap { value: memory, required: limits.memory.is_some() },
             processes: Cap { value: *limits.processes, required: !matches!(limits.processes.origin, Origin::Default) },

@@ -10,6 +10,7 @@ mod output;
 mod places;
 mod prepare;
 mod record;
+mod review;
 mod supervise;
 mod verdict;
 mod watch;
@@ -52,8 +53,11 @@ pub struct Request {
     pub program: Program,
     pub workspace: Option<PathBuf>,
     pub elevate: Elevate,
-    pub load_policy: Box<dyn FnOnce(&Path) -> Result<Policy, PolicyError>>,
+    pub load_policy: LoadPolicy,
 }
+
+/// Takes the workspace, which only the run can find.
+type LoadPolicy = Box<dyn FnOnce(&Path) -> Result<Policy, PolicyError>>;
 
 /// The caller's environment.
 pub struct Outer(BTreeMap<OsString, OsString>);
@@ -63,13 +67,16 @@ impl Outer {
         self.0.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
     }
 
-    fn texts(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
-        self.0.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
-    }
-
     fn under_actions(&self) -> bool {
         self.text("GITHUB_ACTIONS") == Some("true")
     }
+}
+
+/// The workspace that a run from here would have.
+pub fn find_workspace(given: Option<&Path>) -> Result<PathBuf, String> {
+    Places::find(given, &Outer(std::env::vars_os().collect()))
+        .map(|places| places.workspace)
+        .map_err(|failure| failure.text)
 }
 
 struct Run {
@@ -107,10 +114,10 @@ impl Run {
         (self.report.command, self.report.commit) =
             (Some(record::command(&request.program)), record::commit(&places, &self.outer));
 
-        let mut policy =
+        let policy =
             (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
         self.report.policy = Some(record::policy(&policy));
-        policy.network.close_from_environment(self.outer.texts());
+
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
         if !set.is_empty() {
             self.redactor = Arc::new(Redactor::new(&self.outer.0, &set));

@@ -138,7 +138,7 @@ fn pump(
     }
     sink.write(&clean);
     sink.close();
-    _ = sink.news.send(News::StreamEnded(heard));
+    _ = sink.news.send(News::StreamEnded(Box::new(heard)));
 }
 
 struct Sink {

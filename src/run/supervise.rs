@@ -42,7 +42,7 @@ pub struct Context<'a> {
 pub enum News {
     Limit(Limit),
     Trouble(Failure),
-    StreamEnded(Heard),
+    StreamEnded(Box<Heard>),
 }
 
 pub struct Finished {
@@ -187,7 +187,7 @@ impl Waiter {
     fn hear(&mut self, news: News) {
         match news {
             News::Limit(limit) => self.hit(limit),
-            News::StreamEnded(heard) => self.run.streams.push(heard),
+            News::StreamEnded(heard) => self.run.streams.push(*heard),
             News::Trouble(failure) => {
                 self.run.trouble.get_or_insert(failure);
                 self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED);

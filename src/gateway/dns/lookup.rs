@@ -8,9 +8,9 @@ use hickory_proto::rr::RecordType;
 use super::Answer;
 use super::classify::{self, Kind};
 use crate::audit::{Decision, Deed, Event};
-use crate::finding::{Culprit, Finding, Rule};
+use crate::finding::{Culprit, Finding, Level, Rule};
 use crate::gateway::{Flow, Gateway};
-use crate::policy::{Name, Preset};
+use crate::policy::{Host, Name, Preset, Reason, Target};
 use crate::secrets::Decoys;
 use crate::sys::sockets::Transport;
 
@@ -24,6 +24,13 @@ struct Lookup<'a> {
     shown: &'a str,
     /// Absent for a query that only comes before the real one, and so does not count.
     kind: Option<RecordType>,
+}
+
+impl Lookup<'_> {
+    /// Service records count, since they hint at real addresses, which stay closed.
+    fn is_about_addresses(&self) -> bool {
+        matches!(self.kind, Some(RecordType::A | RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB))
+    }
 }
 
 impl Gateway {
@@ -74,13 +81,20 @@ impl Gateway {
                 (NO_SUCH_NAME, if decision == Decision::Denied { decision } else { Decision::Local })
             }
             (_, Some(name)) if self.policy.allows_name(&name) => (self.allow_lookup(name, lookup), Decision::Allowed),
+            (_, Some(name)) if self.is_audited(&name) => {
+                let placeholders = self.deny_lookup(Some(name), lookup);
+                (if lookup.is_about_addresses() { placeholders } else { Answer::Forward }, Decision::Allowed)
+            }
             (_, name) => (self.deny_lookup(name, lookup), Decision::Denied),
         }
     }
 
+    fn is_audited(&self, name: &Name) -> bool {
+        self.policy.judge(&Target { host: Host::Name(name.clone()), port: 443 }).reason == Reason::Audit
+    }
+
     fn allow_lookup(&self, name: Name, lookup: &Lookup<'_>) -> Answer {
-        // Service records hint at real addresses, which stay closed.
-        if !matches!(lookup.kind, Some(RecordType::A | RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB)) {
+        if !lookup.is_about_addresses() {
             return Answer::Forward;
         }
         let placeholders = self.dns.names.borrow_mut().look_up(name, lookup.shown, None);
@@ -117,6 +131,9 @@ impl Gateway {
     fn report_lookup(&self, name: &str, culprit: Culprit, count: u64) {
         let finding = Finding::new(Rule::DnsDenied, name, culprit.did(&format!("looked up {name}")));
         let finding = finding.with_fix(format!("Mock this lookup, or add {name} to network.allow.")).by(culprit);
-        self.report_refusal(name, Finding { count, ..finding });
+        let parsed = Name::parse(name).ok();
+        let level =
+            if parsed.as_ref().is_some_and(|name| self.is_audited(name)) { Level::Warning } else { finding.level };
+        self.report_refusal(parsed.map(Host::Name).as_ref(), None, Finding { count, level, ..finding });
     }
 }

@@ -51,6 +51,10 @@ impl Settings {
         Self { servers, search, options, hosts: entries.collect(), hostname: normal(hostname) }
     }
 
+    pub fn is_internal(&self, name: &str) -> bool {
+        super::classify::kind(name, self) == super::classify::Kind::Internal
+    }
+
     /// `resolv.conf` and `hosts` for the sandbox. Names for which `has_rule` holds, and those of public addresses,
     /// are left to the gateway, which must see them to judge by name.
     pub fn sandbox_files(&self, has_rule: impl Fn(&str) -> bool) -> [(PathBuf, String); 2] {

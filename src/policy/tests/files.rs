@@ -38,7 +38,7 @@ fn version_1_opens_whole() {
     let policy = from_file(EVERY_KEY).unwrap();
     assert_eq!(allowed(&policy), ["api.payments.example:443", "*.cdn.example", "10.20.0.0/16:5432-5439"]);
     assert_eq!(variables(&policy), ["APP_ENV=test", "ZIP=01230", "DEBUG=no"]);
-    let Policy { network, env, files, limits, tests, junit, fail_on } = policy;
+    let Policy { network, env, files, limits, tests, junit, fail_on, .. } = policy;
     assert_eq!(patterns(&tests), ["generated-tests/**"]);
     assert_eq!((*network.preset, network.deny[0].to_string().as_str()), (Preset::Loopback, "localhost:9200"));
     assert_eq!(network.allow[1].origin.to_string(), "p.yml:6");

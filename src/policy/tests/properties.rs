@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::network::policy;
 use super::{from_file, from_options};
-use crate::policy::{Host, Key, Name, NetRule, NetworkPolicy, Preset, Target, format_duration, units};
+use crate::policy::{Host, Key, Name, NetRule, NetworkPolicy, Policy, Preset, Target, format_duration, units};
 
 /// A small world, so that rules and targets often meet.
 const HOST: &str = r"10\.0\.[01]\.[12]|192\.0\.2\.[12]|169\.254\.0\.1|127\.0\.0\.1|\[fd00::[12]\]|([ab]\.){0,2}example";
@@ -47,6 +47,18 @@ proptest! {
         cases: 512,
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn a_narrowed_policy_allows_just_what_both_do(new in network(), old in network(), targets in prop::collection::vec(target(), 20)) {
+        let [mut both, bound] = [&new, &old].map(|network| Policy { network: network.clone(), ..Policy::default() });
+        let widenings = crate::policy::narrow::narrow(&mut both, &bound, &|_| true).unwrap();
+        for target in &targets {
+            let [by_new, by_old, by_both] = [&new, &old, &both.network].map(|network| network.judge(target).allowed);
+            prop_assert_eq!(by_both, by_new && by_old, "{}", target);
+            prop_assert!(!widenings.is_empty() || by_both == by_new, "{} is lost with no widening", target);
+        }
+        prop_assert_eq!(crate::policy::widenings(&bound, &bound).unwrap(), []);
+    }
 
     #[test]
     fn a_cidr_matches_by_its_leading_bits(base in 1u32 << 31.., bits in 1u32..=32, flip in 0u32..32) {

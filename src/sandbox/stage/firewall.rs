@@ -32,8 +32,10 @@ enum Term {
     Divert(u16),
 }
 
-/// Each chain's name, its priority in prerouting if it hooks in there, and its rules.
-fn chains() -> [(&'static str, Option<i32>, Vec<Vec<Term>>); 3] {
+/// A name, a priority if the chain hooks into prerouting, and rules.
+type Chain = (&'static str, Option<i32>, Vec<Vec<Term>>);
+
+fn chains() -> [Chain; 3] {
     use Term::*;
     let (tcp, udp) = (Protocol(libc::IPPROTO_TCP), Protocol(libc::IPPROTO_UDP));
     let nets = |list: &'static [&str]| list.iter().flat_map(|net| net.parse::<IpNet>());

@@ -1,0 +1,160 @@
+//! `contain-tests policy`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::policy_options::PolicyOptions;
+use super::say;
+use crate::finding::{Finding, Level, Rule};
+use crate::gateway::{self, DnsSettings};
+use crate::policy::{self, Host, Key, Layer, Origin, Policy, Preset, Reason, Suggestion, Target};
+use crate::report;
+use crate::run;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a policy, against this runner's ceiling and a baseline too; exit 1 if it is refused or widens
+    Check {
+        /// The policy file, as with --policy
+        #[arg(conflicts_with = "policy")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        effective: Effective,
+    },
+    /// Print the policy that a run would get, with the origin of each value
+    Show(Effective),
+    /// Say which rule decides on a target, and send nothing; exit 0 if it is allowed, 1 if denied
+    Explain {
+        /// IPv6 goes in brackets
+        #[arg(value_name = "HOST:PORT")]
+        target: String,
+        #[command(flatten)]
+        effective: Effective,
+    },
+    /// Print the narrowest network policy for what runs did; make them with --mode audit
+    Suggest {
+        /// Result folders
+        #[arg(required = true, value_name = "DIR")]
+        folders: Vec<PathBuf>,
+    },
+    /// List what NEW allows and OLD does not; exit 1 if there is any
+    Diff { old: PathBuf, new: PathBuf },
+}
+
+#[derive(clap::Args)]
+pub struct Effective {
+    /// The folder whose policy applies [default: GITHUB_WORKSPACE, else the git root, else the current folder]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+
+    #[command(flatten)]
+    options: Box<PolicyOptions>,
+}
+
+impl Effective {
+    pub fn load(self) -> Result<Policy, String> {
+        self.options.load(&run::find_workspace(self.workspace.as_deref())?).map_err(|error| error.to_string())
+    }
+}
+
+pub fn main(command: Command) -> ExitCode {
+    let is_clean = match command {
+        Command::Check { file, effective } => check(file, effective),
+        Command::Show(effective) => effective.load().map(|policy| say(&policy.with_origins())).map(|()| true),
+        Command::Explain { target, effective } => explain(&target, effective),
+        Command::Suggest { folders } => suggest(&folders),
+        Command::Diff { old, new } => diff(&old, &new),
+    };
+    super::exit_code(is_clean)
+}
+
+fn check(file: Option<PathBuf>, mut effective: Effective) -> Result<bool, String> {
+    effective.options.policy = effective.options.policy.or(file);
+    let workspace = run::find_workspace(effective.workspace.as_deref())?;
+    let policy = match effective.options.load(&workspace) {
+        Err(error) if error.is_unreadable => return Err(error.to_string()),
+        Err(error) => {
+            say(&format!("{error}\n"));
+            return Ok(false);
+        }
+        Ok(policy) => policy,
+    };
+    say_widenings(&policy.widenings, policy.file.as_deref());
+    match &policy.file {
+        Some(file) if policy.widenings.is_empty() => say(&format!("{} is valid.\n", file.display())),
+        None if policy.widenings.is_empty() => say("There is no policy file, so the defaults apply.\n"),
+        _ => {}
+    }
+    Ok(policy.widenings.is_empty())
+}
+
+fn say_widenings(widenings: &[policy::Widening], file: Option<&Path>) {
+    for widening in widenings {
+        match (&widening.origin, file) {
+            (Origin::Default, Some(file)) => say(&format!("{}: {widening}\n", file.display())),
+            (origin, _) => say(&format!("{origin}: {widening}\n")),
+        }
+    }
+}
+
+fn explain(target: &str, effective: Effective) -> Result<bool, String> {
+    let target: Target = target.parse().map_err(|error| format!("{error}"))?;
+    let network = effective.load()?.network;
+    let decision = network.judge(&target);
+    if let Host::Name(name) = &target.host
+        && *network.preset == Preset::Private
+        && matches!(decision.reason, Reason::NoRule | Reason::Audit)
+        && !network.mentions_name(name)
+        && DnsSettings::of_runner().is_internal(name.as_str())
+    {
+        say(&format!("{target} is allowed: the private preset, as long as this internal name has a private address\n"));
+        return Ok(true);
+    }
+    let origin = network.origin_of(&decision.reason).map(|origin| format!(" ({origin})")).unwrap_or_default();
+    say(&format!("{target} is {}: {}{origin}\n", if decision.allowed { "allowed" } else { "denied" }, decision.reason));
+    if !decision.allowed && network.expects(&target.host, Some(target.port)) {
+        say("The policy expects that, so a refusal is only a notice.\n");
+    }
+    Ok(decision.allowed)
+}
+
+fn suggest(folders: &[PathBuf]) -> Result<bool, String> {
+    let mut suggestion = Suggestion::default();
+    for folder in folders {
+        let seen = report::read(folder).map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+        if !seen.omitted.is_empty() {
+            eprintln!(
+                "contain-tests: {} lists only some of what its run did, so the policy may lack rules",
+                folder.display()
+            );
+        }
+        seen.reached.iter().for_each(|reached| suggestion.connection(&reached.target, false));
+        for Finding { rule, level, subject, fix, .. } in &seen.findings {
+            let fix = fix.as_deref().unwrap_or_default();
+            match (rule, level) {
+                (Rule::EgressDenied | Rule::DnsDenied, _) if fix == gateway::EXPECTED => {
+                    suggestion.stays_blocked(subject)
+                }
+                (_, Level::Notice) => {}
+                (Rule::EgressDenied, _) => {
+                    suggestion.connection(subject, *level == Level::Error && !fix.contains(Key::NetworkAllow.path()))
+                }
+                (Rule::DnsDenied, _) => suggestion.stays_blocked(subject),
+                _ => {}
+            }
+        }
+    }
+    say(&suggestion.to_yaml());
+    Ok(true)
+}
+
+fn diff(old: &Path, new: &Path) -> Result<bool, String> {
+    let workspace = run::find_workspace(None)?;
+    let load = |file| policy::load(&workspace, Some(file), Layer::default()).map_err(|error| error.to_string());
+    let widenings = policy::widenings(&load(old)?, &load(new)?).map_err(|error| error.to_string())?;
+    say_widenings(&widenings, Some(new));
+    if widenings.is_empty() {
+        say(&format!("{} allows nothing that {} does not.\n", new.display(), old.display()));
+    }
+    Ok(widenings.is_empty())
+}
