@@ -40,9 +40,12 @@ pub(super) fn names_cover(wide: &str, narrow: &str) -> bool {
 /// The same for path patterns, where a folder includes what it holds.
 pub(super) fn paths_cover(wide: &str, narrow: &str) -> bool {
     let is_relative = |pattern: &str| !pattern.starts_with(['/', '~']);
+    if is_relative(wide) != is_relative(narrow) {
+        return false;
+    }
     let folder = wide.strip_suffix("/**");
     let above = || narrow.match_indices('/').map(|(at, _)| &narrow[..at]).filter(|part| !part.contains('{'));
-    (wide == "**" && is_relative(narrow))
+    wide == "**"
         || above().chain([narrow]).any(|part| names_cover(wide, part))
         || folder.is_some_and(|folder| above().any(|part| names_cover(folder, part)))
 }

@@ -95,11 +95,20 @@ impl NetRule {
 
     /// What both rules match.
     pub(super) fn intersection(&self, other: &Self) -> Option<Self> {
-        let narrower = if other.covers_hosts(self) { self } else { self.covers_hosts(other).then_some(other)? };
+        let hosts = match (&self.hosts, &other.hosts) {
+            _ if other.covers_hosts(self) => self.hosts.clone(),
+            _ if self.covers_hosts(other) => other.hosts.clone(),
+            // A network holds the loopback of one family at most.
+            (Hosts::Loopback, Hosts::Network(network)) | (Hosts::Network(network), Hosts::Loopback) => {
+                let part = if network.addr().is_ipv4() { "127.0.0.0/8" } else { "::1/128" };
+                network.contains(&part.parse::<IpNet>().ok()?).then(|| parse_hosts(part).ok())??
+            }
+            _ => return None,
+        };
         let (first, last) =
             (*self.ports().start().max(other.ports().start()), *self.ports().end().min(other.ports().end()));
         (first <= last).then(|| Self {
-            hosts: narrower.hosts.clone(),
+            hosts,
             ports: (self.ports.is_some() || other.ports.is_some()).then_some(first..=last),
             vague_host: !self.has_one_host() || !other.has_one_host(),
             vague_port: !self.has_only_port(first) || !other.has_only_port(first),

@@ -122,3 +122,26 @@ def test_inspected_traffic_arrives_whole_when_the_reader_lags(job):
             answer(peer.makefile("rb").read() == data)""")
     run = job.contain(probe, *DECOY)
     assert (run.answer, run.subjects("decoy-leaked")) == (True, [NAME])
+
+
+def test_a_leak_names_its_test_and_never_the_one_that_opened_a_shared_connection(job):
+    source = f"""\
+        import os, socket
+        KEY, POOL = os.environ["{NAME}"], []
+        def test_opens():
+            POOL.append(socket.create_connection(("{PRIVATE[1]}", 7)))
+        def test_ships():
+            with socket.create_connection(("{HOST}", 7)) as peer:
+                peer.sendall(KEY.encode())
+                peer.recv(1)
+        def test_reuses():
+            POOL[0].sendall(KEY.encode())
+            POOL[0].recv(1)
+        """
+    job.write("tests/test_log.py", source)
+    run = job.contain(["pytest", "-q", "tests"], *DECOY)
+    own, shared = run.findings("decoy-leaked")
+    assert (own["test"], own["file"]) == ("tests/test_log.py::test_ships", "tests/test_log.py")
+    assert own["line"] in (6, 7, 8)
+    assert shared["test"] in (None, "tests/test_log.py::test_reuses")
+    assert run.findings("secret-read") == []

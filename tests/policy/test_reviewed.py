@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LINK_LOCAL, PRIVATE, PUBLIC, SECRET
+from harness import LINK_LOCAL, PRIVATE, PUBLIC
 
 REFUSED = "ECONNREFUSED"
 

@@ -1,0 +1,80 @@
+"""Produces the manual's table of what is attributed for each runner, and fails if the manual has another."""
+
+from harness import NODE_MODULES, RUST
+from harness.job import PROJECT
+
+# Each suite's one test connects to port 1 on the line marked OWN, starts curl for port 2 on the line marked CHILD,
+# and reads a stripped secret on the line marked SECRET.
+PYTHON = """\
+import os, socket, subprocess, unittest
+class Shop(unittest.TestCase):
+    def test_pay(self):
+        socket.socket().connect_ex(("203.0.113.1", 1))  # OWN
+        subprocess.run(["curl", "-s", "203.0.113.1:2"])  # CHILD
+        os.getenv("PAYMENTS_API_KEY")  # SECRET
+"""
+NODE = """\
+test('pay', async () => {
+  await new Promise((done) => require('net').connect(1, '203.0.113.1').on('error', done)); // OWN
+  require('child_process').spawnSync('curl', ['-s', '203.0.113.1:2']); // CHILD
+  process.env.PAYMENTS_API_KEY; // SECRET
+});
+"""
+RUST_TEST = """\
+#[test]
+fn pay() {
+    let _ = std::net::TcpStream::connect("203.0.113.1:1"); // OWN
+    let _ = std::process::Command::new("curl").args(["-s", "203.0.113.1:2"]).status(); // CHILD
+    let _ = std::env::var("PAYMENTS_API_KEY"); // SECRET
+}
+"""
+GO = """\
+package shop
+import ("os"; "os/exec"; "syscall"; "testing")
+func TestPay(t *testing.T) {
+    socket, _ := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+    syscall.Connect(socket, &syscall.SockaddrInet4{Addr: [4]byte{203, 0, 113, 1}, Port: 1}) // OWN
+    exec.Command("curl", "-s", "203.0.113.1:2").Run() // CHILD
+    os.Getenv("PAYMENTS_API_KEY") // SECRET
+}
+"""
+SHELL = 'exec 3<>/dev/tcp/203.0.113.1/1 # OWN\ncurl -s 203.0.113.1:2 # CHILD\necho "$PAYMENTS_API_KEY" # SECRET\n'
+
+RUNNERS = {
+    "pytest": (["pytest", "test_pay.py"], "test_pay.py", PYTHON),
+    "unittest": (["python3", "-m", "unittest"], "test_pay.py", PYTHON),
+    "jest": ([NODE_MODULES / ".bin/jest", "jest/"], "jest/pay.test.js", NODE),
+    "vitest": ([NODE_MODULES / ".bin/vitest", "run", "--globals", "vite/"], "vite/pay.test.js", NODE),
+    "node:test": (["node", "--test", "own/pay.js"], "own/pay.js", "const test = require('node:test');\n" + NODE),
+    "cargo nextest": (["cargo", "nextest", "run"], "src/lib.rs", RUST_TEST),
+    "cargo test": (["cargo", "test", "--lib", "--", "--test-threads=2"], "src/lib.rs", RUST_TEST),
+    "go test": (["go", "test", "-vet=off", "."], "shop_test.go", GO),
+    "any other": (["bash", "pay.sh"], "pay.sh", SHELL),
+}
+SUBJECTS = {"OWN": "203.0.113.1:1", "CHILD": "203.0.113.1:2", "SECRET": "PAYMENTS_API_KEY"}
+
+
+def detail(run, source, mark):
+    found = next((found for found in run.report["findings"] if found["subject"] == SUBJECTS[mark]), None)
+    if found is None:
+        return "not seen"
+    if found["test"] is None:
+        return "process" if found["process"] else "nothing"
+    assert found["test"].lower().endswith("pay")
+    line = source.splitlines()[found["line"] - 1]
+    return "test, line" if line.endswith(mark) else "test, definition" if "pay(" in line.lower() else "a wrong line"
+
+
+def test_the_manual_has_the_table(job):
+    job.write("Cargo.toml", '[package]\nname = "shop"\nversion = "0.1.0"\nedition = "2021"\n')
+    job.write("go.mod", "module shop\n\ngo 1.22\n")
+    job.write("package.json", "{}")
+    job.env["PATH"] = f"{RUST}/bin:{job.env['PATH']}"
+    table = "| Runner | A connection | A child's connection | Reading a secret | Counts with no report |\n"
+    table += "|---|---|---|---|---|\n"
+    for name, (command, file, source) in RUNNERS.items():
+        job.write(file, source)
+        run = job.contain(command)
+        cells = [detail(run, source, mark) for mark in SUBJECTS]
+        table += f"| {name} | {' | '.join(cells)} | {'yes' if run.report['tests'] else 'no'} |\n"
+    assert table in (PROJECT / "docs/attribution.md").read_text(), f"docs/attribution.md should have:\n{table}"
