@@ -14,7 +14,7 @@ inputs:
   working-directory:
     description: The folder in which the script starts, relative to the checkout.
   github-token:
-    description: The token that posts the check and the comment. The tests never get it.
+    description: The token that fetches the baseline and posts the check and the comment. The tests never get it.
     default: ${{ github.token }}
   check-name:
     description: The name of the check. Give each use in a workflow its own.
@@ -33,6 +33,11 @@ inputs:
     description: "The result folder. Default: a new one in the runner's temp folder."
   policy:
     description: "The policy file. Default: .github/contain-tests.yml, if there is one."
+  policy-source:
+    description: "base enforces only what the reviewed policy allows too; head takes the checkout's policy as it is."
+    default: base
+  baseline:
+    description: A local file to use as the reviewed policy, in place of the fetched one.
   network:
     description: "What the tests may reach: private (the default), loopback or none."
   allow-net:
@@ -119,6 +124,21 @@ runs:
         CONTAIN_TESTS_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
       run: exec /bin/bash -p "$GITHUB_ACTION_PATH/dist/prepare.sh"
 
+    # Before the tests and apart from them, since it needs the token.
+    - name: Get the reviewed policy
+      id: baseline
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        CONTAIN_TESTS_BINARY: ${{ steps.prepare.outputs.binary }}
+        CONTAIN_TESTS_INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        CONTAIN_TESTS_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+        CONTAIN_TESTS_INPUT_WORKSPACE: ${{ inputs.workspace }}
+        CONTAIN_TESTS_INPUT_POLICY: ${{ inputs.policy }}
+        CONTAIN_TESTS_INPUT_POLICY_SOURCE: ${{ inputs.policy-source }}
+        CONTAIN_TESTS_INPUT_BASELINE: ${{ inputs.baseline }}
+      run: exec "$CONTAIN_TESTS_BINARY" baseline
+
     # The runner signals a step's first process only, hence `exec`. act, unlike the runner, exports every input.
     - name: Run the tests
       id: run
@@ -126,6 +146,7 @@ runs:
       env:
         CONTAIN_TESTS_BINARY: ${{ steps.prepare.outputs.binary }}
         CONTAIN_TESTS_INPUT_OUT: ${{ steps.prepare.outputs.out }}
+        CONTAIN_TESTS_INPUT_BASELINE: ${{ steps.baseline.outputs.file }}
         CONTAIN_TESTS_INPUT_RUN: ${{ inputs.run }}
         CONTAIN_TESTS_INPUT_SHELL: ${{ inputs.shell }}
         CONTAIN_TESTS_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
@@ -158,7 +179,7 @@ runs:
         CONTAIN_TESTS_INPUT_ELEVATE: ${{ inputs.elevate }}
       run: exec /usr/bin/env -u INPUT_GITHUB-TOKEN -u INPUT_GITHUB_TOKEN "$CONTAIN_TESTS_BINARY" action
 
-    # The only step with the token. It runs no file of the workspace, where the tests may have left some.
+    # It has the token, so it runs no file of the workspace, where the tests may have left some.
     - name: Publish the result
       id: publish
       if: always() && steps.prepare.outcome == 'success'

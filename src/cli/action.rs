@@ -15,7 +15,7 @@ struct Inputs {
     options: Options,
 }
 
-fn input(name: &str) -> Option<String> {
+pub fn input(name: &str) -> Option<String> {
     let value = std::env::var(format!("CONTAIN_TESTS_INPUT_{}", name.to_ascii_uppercase().replace('-', "_"))).ok()?;
     (!value.trim().is_empty()).then_some(value)
 }

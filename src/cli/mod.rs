@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod action;
+mod baseline;
 mod log;
 mod policy;
 mod policy_options;
@@ -28,6 +29,8 @@ enum Command {
     Run(Box<run::Args>),
     #[command(hide = true)]
     Action,
+    #[command(hide = true)]
+    Baseline,
     /// Post result folders to GitHub as one check, with annotations, a step summary and outputs
     Publish(publish::Args),
     /// Search result folders: whether a file or a test ever ran, when, under which policy, and what it did
@@ -45,6 +48,7 @@ pub fn main() -> ExitCode {
     match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
+        Ok(Command::Baseline) => baseline::main(),
 
         Ok(Command::Log(args)) => log::main(args),
         Ok(Command::Policy(command)) => policy::main(command),

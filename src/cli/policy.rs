@@ -1,5 +1,6 @@
 //! `contain-tests policy`
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -7,7 +8,7 @@ use super::policy_options::PolicyOptions;
 use super::say;
 use crate::finding::{Finding, Level, Rule};
 use crate::gateway::{self, DnsSettings};
-use crate::policy::{self, Host, Key, Layer, Origin, Policy, Preset, Reason, Suggestion, Target};
+use crate::policy::{self, Host, Key, Layer, Origin, Policy, Preset, Reason, Suggestion, Target, export};
 use crate::report;
 use crate::run;
 
@@ -39,6 +40,32 @@ pub enum Command {
     },
     /// List what NEW allows and OLD does not; exit 1 if there is any
     Diff { old: PathBuf, new: PathBuf },
+    /// Print the network rules as a manifest for a cluster, and warn on stderr of what it cannot express
+    Export(Export),
+    /// Print the JSON Schema of the policy file
+    Schema,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The kind of manifest
+    #[arg(long, value_enum)]
+    format: export::Format,
+
+    /// The manifest's name
+    #[arg(long, default_value = "contain-tests")]
+    name: String,
+
+    /// Its namespace [default: the one that it is applied to]
+    #[arg(long)]
+    namespace: Option<String>,
+
+    /// A label that the pods must have; may be repeated [default: every pod of the namespace]
+    #[arg(long, value_name = "KEY=VALUE")]
+    selector: Vec<String>,
+
+    #[command(flatten)]
+    effective: Effective,
 }
 
 #[derive(clap::Args)]
@@ -64,6 +91,8 @@ pub fn main(command: Command) -> ExitCode {
         Command::Explain { target, effective } => explain(&target, effective),
         Command::Suggest { folders } => suggest(&folders),
         Command::Diff { old, new } => diff(&old, &new),
+        Command::Export(options) => export(options),
+        Command::Schema => write_whole(&policy::json_schema()),
     };
     super::exit_code(is_clean)
 }
@@ -157,4 +186,17 @@ fn diff(old: &Path, new: &Path) -> Result<bool, String> {
         say(&format!("{} allows nothing that {} does not.\n", new.display(), old.display()));
     }
     Ok(widenings.is_empty())
+}
+
+fn export(Export { format, name, namespace, selector, effective }: Export) -> Result<bool, String> {
+    let pods = export::Pods::new(name, namespace, &selector)?;
+    let exported = export::export(effective.load()?.network, format, &pods)?;
+    exported.warnings.iter().for_each(|warning| _ = writeln!(std::io::stderr(), "contain-tests: warning: {warning}"));
+    write_whole(&exported.manifest)
+}
+
+/// For output that is saved and applied, where a part must not pass for the whole.
+fn write_whole(text: &str) -> Result<bool, String> {
+    let written = std::io::stdout().write_all(text.as_bytes()).and_then(|()| std::io::stdout().flush());
+    written.map(|()| true).map_err(|error| format!("cannot write the output: {error}"))
 }

@@ -8,7 +8,7 @@ use crate::github;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Result folders of `run`; several are merged into one check
+    /// Result folders of `run`, or folders of them; several are merged into one check
     #[arg(required = true, value_name = "DIR")]
     folders: Vec<PathBuf>,
 

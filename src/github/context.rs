@@ -10,6 +10,20 @@ pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+pub fn token() -> Option<String> {
+    variable("GITHUB_TOKEN").map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+pub fn api_url() -> String {
+    variable("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".into())
+}
+
+pub fn event() -> Result<Value, String> {
+    let Some(path) = variable("GITHUB_EVENT_PATH") else { return Ok(Value::Null) };
+    let event = fs::read(&path).and_then(|text| Ok(serde_json::from_slice(&text)?));
+    event.map_err(|error| format!("the event in {path} cannot be read: {error}"))
+}
+
 /// Every field is checked, so it can stand in a URL as it is.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Context {
@@ -21,13 +35,7 @@ pub struct Context {
 
 impl Context {
     pub fn from_environment() -> Result<Self, String> {
-        let event = match variable("GITHUB_EVENT_PATH") {
-            Some(path) => fs::read(&path)
-                .and_then(|text| Ok(serde_json::from_slice(&text)?))
-                .map_err(|error| format!("the event in {path} cannot be read: {error}"))?,
-            None => Value::Null,
-        };
-        Self::new(variable("GITHUB_REPOSITORY").as_deref(), variable("GITHUB_SHA").as_deref(), &event)
+        Self::new(variable("GITHUB_REPOSITORY").as_deref(), variable("GITHUB_SHA").as_deref(), &event()?)
     }
 
     fn new(repository: Option<&str>, checked_out: Option<&str>, event: &Value) -> Result<Self, String> {
@@ -37,7 +45,7 @@ impl Context {
             .iter()
             .find_map(|place| event.pointer(place)?.as_str())
             .or(checked_out)
-            .filter(|commit| !commit.is_empty() && commit.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            .filter(|commit| is_commit(commit))
             .ok_or("neither the event nor GITHUB_SHA names a commit")?;
         let pull_request = ["/pull_request/number", "/workflow_run/pull_requests/0/number"]
             .iter()
@@ -45,6 +53,10 @@ impl Context {
             .or_else(|| event.pointer("/issue/pull_request").and(event["issue"]["number"].as_u64()));
         Ok(Self { repository: repository.into(), commit: commit.into(), pull_request })
     }
+}
+
+pub fn is_commit(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn is_repository(name: &str) -> bool {

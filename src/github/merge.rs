@@ -8,7 +8,8 @@ use crate::finding::{Finding, Level};
 use crate::report::{self, Control, Counts, Note, ReadError, Report, SCHEMA, Usage, Verdict};
 
 pub fn merge(folders: &[PathBuf], shards: Option<usize>) -> Report {
-    let folders = distinct(folders);
+    let folders: Vec<_> = folders.iter().flat_map(|folder| shards_in(folder)).collect();
+    let folders = distinct(&folders);
     let mut reports: Vec<_> = folders.iter().map(|folder| read(folder)).collect();
     if let Some(expected) = shards.filter(|&expected| expected != folders.len()) {
         reports.push(failure(format!("Expected {expected} shards, but got {}.", folders.len())));
@@ -36,6 +37,17 @@ fn agreed<T: Clone + PartialEq>(reports: &[Report], field: impl Fn(&Report) -> &
 
 pub fn failure(cause: String) -> Report {
     Report { schema: SCHEMA, verdict: Verdict::Error, exit_code: 125, error: Some(cause), ..Report::default() }
+}
+
+/// The folder's subfolders if it holds nothing else, as after a download of several artifacts; otherwise itself.
+fn shards_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).unwrap_or_default();
+    if entries.is_empty() || !entries.iter().all(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        return vec![folder.into()];
+    }
+    let mut shards: Vec<_> = entries.iter().map(|entry| entry.path()).collect();
+    shards.sort();
+    shards
 }
 
 /// A folder that is named twice must not stand in for a missing shard.

@@ -2,6 +2,7 @@
 
 mod annotation;
 mod api;
+mod baseline;
 mod check;
 mod comment;
 mod context;
@@ -10,5 +11,6 @@ mod neutralise;
 mod publish;
 mod step;
 
+pub use baseline::{fetch_baseline, set_baseline};
 pub use neutralise::{Neutraliser, defuse};
 pub use publish::{Request, publish};

@@ -7,7 +7,7 @@ use http::StatusCode;
 
 use super::annotation::Annotation;
 use super::api::{Api, Failure};
-use super::context::{Context, variable};
+use super::context::{Context, api_url, token, variable};
 use super::{check, comment, defuse, merge, step};
 use crate::finding::Level;
 use crate::report::{self, Report, Verdict};
@@ -85,8 +85,7 @@ impl Publisher<'_> {
             self.remark(Level::Notice, "No check was posted: GITHUB_TOKEN is not set.");
             return false;
         };
-        let base = variable("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".into());
-        match Context::from_environment().and_then(|context| Ok((Api::new(&base, &token)?, context))) {
+        match Context::from_environment().and_then(|context| Ok((Api::new(&api_url(), &token)?, context))) {
             Ok((api, context)) => {
                 let check = self.post_check(&api, &context);
                 let posted = check.is_some();
@@ -162,10 +161,6 @@ impl Publisher<'_> {
         // A closed log is no reason to stop publishing.
         let _ = writeln!(io::stdout(), "contain-tests: {}", defuse(&self.redactor.text(text)));
     }
-}
-
-fn token() -> Option<String> {
-    variable("GITHUB_TOKEN").map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
 /// The runner's masking does not cover the API, and this step knows a secret that the run did not: the token.

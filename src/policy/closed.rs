@@ -9,7 +9,7 @@ pub(super) const DOCKER: &str = "Docker's API";
 pub(super) const CLUSTER: &str = "the cluster API";
 const METADATA: &str = "a cloud metadata service";
 
-const METADATA_ADDRESSES: [IpAddr; 11] = [
+pub(super) const METADATA_ADDRESSES: [IpAddr; 11] = [
     IpAddr::V4(Ipv4Addr::new(169, 254, 169, 254)), // most clouds
     IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),   // Azure's host agent
     IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), // Alibaba

@@ -10,7 +10,7 @@ use super::yaml::MAX_BYTES;
 use super::{Layer, Policy, ceiling, file, format_size};
 use crate::sys::Beneath;
 
-const DEFAULT_FILE: &str = ".github/contain-tests.yml";
+pub const DEFAULT_FILE: &str = ".github/contain-tests.yml";
 const MISNAMED_FILE: &str = ".github/contain-tests.yaml";
 
 /// The defaults, then `file` or else the workspace's own policy, then `options`.

@@ -220,7 +220,8 @@ impl NetworkPolicy {
         self.allow.iter().any(|rule| rule.ports().contains(&port))
     }
 
-    fn rules(&self) -> impl Iterator<Item = &NetRule> {
+    /// The allow rules, then the deny rules, then what is closed.
+    pub(super) fn rules(&self) -> impl Iterator<Item = &NetRule> {
         let listed = self.allow.iter().chain(&self.deny).map(|rule| &rule.value);
         listed.chain(self.closed.iter().map(|closed| &closed.rule))
     }
@@ -231,10 +232,7 @@ impl NetworkPolicy {
 
     /// `port_named`: the name behind this address was allowed with exactly this port.
     fn refusal(&self, host: &Host, port: u16, port_named: bool) -> Option<Reason> {
-        let mut forms = vec![host.clone()];
-        if let Host::Address(IpAddr::V6(address)) = host {
-            forms.extend(closed::embedded(*address).map(|inner| Host::Address(inner.into())));
-        }
+        let forms = forms(host);
         let hits = |rule: &NetRule| forms.iter().any(|form| rule.matches(form, port));
         if let Some(rule) = self.deny.iter().find(|rule| hits(rule)) {
             return Some(Reason::Deny(rule.value.clone()));
@@ -248,6 +246,15 @@ impl NetworkPolicy {
         let (why, _) = built_in.into_iter().chain(docker).chain(added).find(|&(_, needs_port)| !opened(needs_port))?;
         Some(Reason::Closed(why.to_owned()))
     }
+}
+
+/// The host, and the IPv4 addresses that it may be translated to.
+pub(super) fn forms(host: &Host) -> Vec<Host> {
+    let mut forms = vec![host.clone()];
+    if let Host::Address(IpAddr::V6(address)) = host {
+        forms.extend(closed::embedded(*address).map(|inner| Host::Address(inner.into())));
+    }
+    forms
 }
 
 /// The host that a connection really reaches: the kernel sends the unspecified address to loopback.

@@ -76,6 +76,24 @@ impl NetRule {
         }
     }
 
+    /// The addresses that this rule matches, unless it is about names or `localhost`.
+    pub(super) fn addresses(&self) -> Option<IpNet> {
+        match self.hosts {
+            Hosts::One(Host::Address(address)) => Some(address.into()),
+            Hosts::Network(network) => Some(network),
+            _ => None,
+        }
+    }
+
+    /// The name or the `*.suffix` that this rule matches, if it is about names.
+    pub(super) fn names(&self) -> Option<String> {
+        match &self.hosts {
+            Hosts::One(Host::Name(name)) => Some(name.to_string()),
+            Hosts::Under(suffix) => Some(format!("*.{suffix}")),
+            _ => None,
+        }
+    }
+
     pub(super) fn covers_hosts(&self, other: &Self) -> bool {
         match (&self.hosts, &other.hosts) {
             (_, Hosts::One(host)) => self.matches_host(host),

@@ -1,12 +1,15 @@
 """A GitHub Enterprise Server on loopback that enforces the documented limits and fails on request."""
 
+import base64
 import json
 import re
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from harness import BASE_SHA
 
 TOKEN = "lab-job-credential"
 BOT = "github-actions[bot]"
@@ -58,6 +61,8 @@ class MockApi:
         self.checks, self.annotations, self.comments = [], [], []
         self.faults, self.requests, self.rejected = [], [], []
         self.login = BOT
+        # By revision and path: a file's text, or the whole answer.
+        self.trees = {BASE_SHA: {}, "main": {}}
         api = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -116,7 +121,11 @@ class MockApi:
     def route(self, method, path, query, body):
         if path == "/api/v3/user":
             return (403, {"message": "Forbidden"}) if self.login.endswith("[bot]") else (200, {"login": self.login})
+        if path == REPOSITORY:
+            return 200, {"default_branch": "main"}
         match method, *path.removeprefix(REPOSITORY + "/").split("/"):
+            case "GET", "contents", *parts:
+                return self.contents(query.get("ref", "main"), unquote("/".join(parts)))
             case "POST", "check-runs":
                 return self.write_check(None, body)
             case "PATCH", "check-runs", number:
@@ -133,6 +142,16 @@ class MockApi:
             case "PATCH", "issues", "comments", number:
                 return self.write_comment(self.comments[int(number) - 1], body["body"])
         return 404, {"message": "Not Found"}
+
+    def contents(self, revision, path):
+        if revision not in self.trees:
+            return 404, {"message": f"No commit found for the ref {revision}"}
+        entry = self.trees[revision].get(path)
+        if isinstance(entry, str):
+            content = base64.encodebytes(entry.encode()).decode()
+            return 200, {"type": "file", "path": path, "encoding": "base64", "content": content}
+        inside = [{"path": other} for other in self.trees[revision] if other.startswith(f"{path}/")]
+        return (200, entry or inside) if entry or inside else (404, {"message": "Not Found"})
 
     def reject(self, problems):
         self.rejected += problems

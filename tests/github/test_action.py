@@ -5,7 +5,8 @@ import re
 import shutil
 
 from github.mock_api import TOKEN
-from harness import BINARY, HOME, PROJECT, PUBLIC, SECRET
+from github.results import result
+from harness import BASE_SHA, BINARY, HOME, PROJECT, PUBLIC, SECRET
 
 ACT = (
     "act pull_request -P ubuntu-latest=-self-hosted --no-cache-server --action-offline-mode"
@@ -22,7 +23,8 @@ def use(name, uses="org/contain-tests@v1", **inputs):
 
 
 def act(job, api, *steps, env=None, action=HOME / "action"):
-    shutil.copytree(PROJECT / "dist", action / "dist")
+    for folder in ("dist", "publish"):
+        shutil.copytree(PROJECT / folder, action / folder)
     shutil.copy(PROJECT / "action.yml", action)
     tests = {"runs-on": "ubuntu-latest", "env": env or {}, "steps": [{"uses": "actions/checkout@v6"}, *steps]}
     job.write(".github/workflows/ci.yml", json.dumps({"on": "pull_request", "jobs": {"tests": tests}}))
@@ -67,7 +69,7 @@ def test_the_token_stays_out_of_the_run_step(job, api):
 
 def test_the_action_in_the_workspace_without_the_api(job, api):
     run = act(job, api, *use("local", uses="./", run="exit 3", publish=False), action=job.workspace)
-    assert (run.steps, api.requests) == (["failure failed 0"], [])
+    assert (run.steps, api.sent("POST")) == (["failure failed 0"], [])
 
 
 def test_a_bad_switch_stops_everything(job, api):
@@ -91,6 +93,40 @@ def test_the_jobs_shell_settings_do_not_reach_the_actions_own_steps(job, api):
     act(job, api, *use("ours", run="true"), env={"BASH_ENV": str(hook)})
     assert (HOME / "hooked").read_text().split() == ["other"]
     assert len(api.checks) == 1
+
+
+def test_a_pull_request_cannot_widen_its_own_policy(job, api):
+    api.trees[BASE_SHA][".github/contain-tests.yml"] = f"version: 1\nnetwork:\n  allow: ['{PUBLIC}:80']\n"
+    job.policy(f"version: 1\nnetwork:\n  allow:\n    - {PUBLIC}:80\n    - {PUBLIC}:443\n")
+    job.write("probe.py", job.probe(f"print('GOT', tcp({PUBLIC!r}, 80), tcp({PUBLIC!r}, 443))")[-1])
+    run = act(
+        job,
+        api,
+        *use("base", run="python3 probe.py"),
+        *use("head", run="python3 probe.py", policy_source="head"),
+        *use("local", run="python3 probe.py", baseline=".github/contain-tests.yml"),
+    )
+    assert re.findall(r"GOT (\w+ \w+)", run.text) == ["pong ECONNREFUSED", "pong pong", "pong pong"]
+    assert run.steps == ["failure violated 1", "success passed 0", "success passed 0"]
+    assert (".github/contain-tests.yml", 5) in [(one["path"], one["start_line"]) for one in api.annotations]
+
+
+def test_without_its_baseline_nothing_runs(job, api):
+    api.fail("GET", "/contents/", 403)
+    run = act(job, api, *use("blind", run="echo RAN$((1 + 1))"))
+    assert (run.steps, conclusions(api), "RAN2" in run.text) == (["failure error 0"], [("blind", "failure")], False)
+    assert "cannot fetch the reviewed policy" in api.checks[0]["output"]["summary"]
+
+
+def test_the_second_action_gathers_shards(job, api):
+    downloads = HOME / "downloads"
+    downloads.mkdir()
+    for number in (1, 2):
+        result(job).rename(downloads / f"contain-tests-{number}")
+    gather = {"uses": "org/contain-tests/publish@v1", "results": str(downloads)}
+    run = act(job, api, *use("whole", shards=2, **gather), *use("short", shards=3, **gather))
+    assert run.steps == ["success passed 0", "failure error 0"]
+    assert conclusions(api) == [("whole", "success"), ("short", "failure")]
 
 
 def test_every_input_is_passed_on_and_documented():

@@ -125,6 +125,25 @@ def test_a_folder_named_twice_does_not_replace_a_missing_shard(job, api):
     assert "Expected 2 shards, but got 1" in summary(job)
 
 
+@pytest.mark.parametrize(
+    ("layout", "shards", "verdict"),
+    [(["a", "b"], 2, "passed"), (["a", "b"], 3, "error"), (["."], 1, "passed"), (["."], 2, "error"), ([], 1, "error")],
+    ids=["all", "one missing", "the only one, unwrapped", "merged into one", "none"],
+)
+def test_shards_as_they_are_downloaded(job, api, layout, shards, verdict):
+    for name in layout:
+        job.write(f"downloads/{name}/report.json", (result(job) / "report.json").read_bytes())
+    job.tool("publish", "downloads", "--shards", str(shards))
+    assert (len(api.checks), outputs(job)["verdict"]) == (1, verdict)
+
+
+def test_a_downloaded_shard_without_a_report_is_not_passed_over(job, api):
+    job.write("downloads/a/report.json", (result(job) / "report.json").read_bytes())
+    job.write("downloads/b/events.jsonl", "")
+    job.tool("publish", "downloads")
+    assert (api.checks[0]["conclusion"], "interrupted" in summary(job)) == ("failure", True)
+
+
 def test_an_old_pass_does_not_speak_for_a_failed_run(job, api):
     job.tool("publish", result(job), "--run-failed")
     assert (api.checks[0]["conclusion"], outputs(job)["verdict"]) == ("failure", "error")

@@ -1,0 +1,61 @@
+name: contain-tests publish
+description: Post the results of a matrix's shards as one check, and fail unless all of them arrived and passed.
+
+inputs:
+  results:
+    description: The folder that the shards' result folders were downloaded to.
+    required: true
+  shards:
+    description: How many shards there must be.
+    required: true
+  github-token:
+    description: The token that posts the check and the comment.
+    default: ${{ github.token }}
+  check-name:
+    description: The name of the check.
+    default: contain-tests
+  comment:
+    description: Whether to keep one comment on the pull request up to date.
+    default: "false"
+  binary:
+    description: The path of a contain-tests executable to use in place of a download or a build.
+
+outputs:
+  verdict:
+    description: The worst verdict of the shards, or error if one is missing or unreadable.
+    value: ${{ steps.publish.outputs.verdict || 'error' }}
+  violations:
+    description: The number of error findings, failed tests aside.
+    value: ${{ steps.publish.outputs.violations || '0' }}
+
+runs:
+  using: composite
+  steps:
+    - name: Get contain-tests
+      id: prepare
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      env:
+        CONTAIN_TESTS_INPUT_BINARY: ${{ inputs.binary }}
+        CONTAIN_TESTS_INPUT_CHECK_NAME: ${{ inputs.check-name }}
+        CONTAIN_TESTS_INPUT_COMMENT: ${{ inputs.comment }}
+      run: exec /bin/bash -p "$GITHUB_ACTION_PATH/../dist/prepare.sh"
+
+    - name: Publish the results
+      id: publish
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        CONTAIN_TESTS_BINARY: ${{ steps.prepare.outputs.binary }}
+        CONTAIN_TESTS_INPUT_RESULTS: ${{ inputs.results }}
+        CONTAIN_TESTS_INPUT_SHARDS: ${{ inputs.shards }}
+        CONTAIN_TESTS_INPUT_CHECK_NAME: ${{ inputs.check-name }}
+        CONTAIN_TESTS_INPUT_COMMENT: ${{ inputs.comment }}
+      run: |
+        options=("--shards=$CONTAIN_TESTS_INPUT_SHARDS" "--check-name=${CONTAIN_TESTS_INPUT_CHECK_NAME:-contain-tests}")
+        if [[ ${CONTAIN_TESTS_INPUT_COMMENT:-} == [Tt]* ]]; then options+=(--comment); fi
+        exec "$CONTAIN_TESTS_BINARY" publish "${options[@]}" -- "$CONTAIN_TESTS_INPUT_RESULTS"
+
+    - name: Follow the verdict
+      if: steps.publish.outputs.verdict != 'passed'
+      shell: /bin/bash --noprofile --norc -p -euo pipefail {0}
+      run: exit 1
