@@ -22,6 +22,10 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+      - name: Get micromamba, with which the tests fetch their tools
+        run: |
+          "$CONDA/bin/conda" create -q -y -p "$RUNNER_TEMP/mamba" --override-channels -c conda-forge micromamba
+          sudo install "$RUNNER_TEMP/mamba/bin/micromamba" /usr/local/bin
       - run: .ci/run
 
   action:

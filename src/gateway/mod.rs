@@ -143,10 +143,12 @@ impl Gateway {
         self.sweep.take().finish().into_iter().for_each(|finding| self.audit.finding(finding));
         let lost = self.queues.iter().chain(&self.datagrams).map(|socket| u64::from(sockets::dropped(socket)));
         let unhandled = lost.sum::<u64>() + self.overflow.get();
-        // What was lost on the way to a public address or to DNS may have been a violation.
-        let unjudged = [&self.queues[1], &self.datagrams[1], &self.datagrams[2]].map(sockets::dropped);
-        if let count @ 1.. = unjudged.into_iter().map(u64::from).sum() {
-            let message = "A flood of lookups or of packets to public addresses was dropped before it could be judged";
+        // What was lost beyond the preset, on the way to DNS, or where deny rules apply may have been a violation.
+        let first_lane = usize::from(self.policy.deny.is_empty());
+        let unjudged = self.queues[first_lane..].iter().chain(&self.datagrams[first_lane..]).map(sockets::dropped);
+        if let count @ 1.. = unjudged.map(u64::from).sum() {
+            let message =
+                "Part of a flood of packets was dropped before it could be judged, and may have held violations";
             let finding =
                 Finding::new(Rule::EgressDenied, "(unknown)", message).with_fix("Mock the calls that make the flood.");
             self.audit.finding(Finding { count, ..finding });

@@ -16,14 +16,19 @@ pub enum Preset {
 }
 
 impl Preset {
+    /// The networks that it allows.
+    pub fn ranges(self) -> &'static [&'static str] {
+        const ALL: &[&str] = &["127.0.0.0/8", "::1/128", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+        match self {
+            Self::Private => ALL,
+            Self::Loopback => &ALL[..2],
+            Self::None => &[],
+        }
+    }
+
     pub(super) fn rules(self) -> impl Iterator<Item = NetRule> {
-        let all = ["localhost", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
-        let count = match self {
-            Self::Private => all.len(),
-            Self::Loopback => 1,
-            Self::None => 0,
-        };
-        all.into_iter().take(count).filter_map(NetRule::of_preset)
+        let loopback = (self != Self::None).then_some("localhost");
+        loopback.into_iter().chain(self.ranges().iter().skip(2).copied()).filter_map(NetRule::of_preset)
     }
 
     fn allows(self, address: IpAddr) -> bool {

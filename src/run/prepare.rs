@@ -91,6 +91,7 @@ pub fn prepare(
     }
     let plan = Plan {
         network_settings: network_settings(&caller),
+        near_networks: policy.network.preset.ranges().iter().map(ToString::to_string).collect(),
         caller,
         command,
         environment: variables.into_iter().collect(),

@@ -21,6 +21,8 @@ pub struct Plan {
     pub caps: Caps,
     /// Settings of the sandbox's own network namespace: a path under `/proc/sys/net`, and its value.
     pub network_settings: Vec<(String, String)>,
+    /// The networks whose traffic gets a lane of its own. The gateway judges everything, whichever lane it comes by.
+    pub near_networks: Vec<String>,
 }
 
 impl Plan {

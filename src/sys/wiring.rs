@@ -13,12 +13,12 @@ pub const MARK_RELAY: u32 = 1;
 /// Keeps the gateway's own packets from coming back to it.
 pub const MARK_INJECTED: u32 = 2;
 
-/// Traffic to private and to public addresses has a socket each, so that a flood of allowed traffic cannot make
+/// What the preset allows and what lies beyond it have a socket each, so that a flood of allowed traffic cannot make
 /// the kernel drop the evidence of a violation.
 pub struct Wiring {
-    /// Held SYNs, indexed by queue number: private, public.
+    /// Held SYNs, indexed by queue number: within the preset, beyond it.
     pub queues: [OwnedFd; 2],
-    /// Diverted datagrams: private, public, DNS.
+    /// Diverted datagrams: within the preset, beyond it, DNS.
     pub datagrams: [OwnedFd; 3],
     pub listener: OwnedFd,
     pub raw_v4: OwnedFd,

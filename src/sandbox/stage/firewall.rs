@@ -15,8 +15,6 @@ pub const DATAGRAM_PORTS: [u16; 3] = [4, 6, 8];
 
 const TABLE: &str = "contain-tests";
 const OWN: [&str; 4] = ["127.0.0.0/8", "::1/128", "224.0.0.0/4", "ff00::/8"];
-/// These only choose a lane. The gateway judges everything, whichever lane it comes by.
-const NEAR: [&str; 6] = ["127.0.0.0/8", "::1/128", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 
 #[derive(Clone, Copy)]
 enum Term {
@@ -35,26 +33,29 @@ enum Term {
 /// A name, a priority if the chain hooks into prerouting, and rules.
 type Chain = (&'static str, Option<i32>, Vec<Vec<Term>>);
 
-fn chains() -> [Chain; 3] {
+fn chains(near: &[String]) -> [Chain; 3] {
     use Term::*;
     let (tcp, udp) = (Protocol(libc::IPPROTO_TCP), Protocol(libc::IPPROTO_UDP));
-    let nets = |list: &'static [&str]| list.iter().flat_map(|net| net.parse::<IpNet>());
+
     let lane = |number: u16| [vec![tcp, Hold(number)], vec![udp, Divert(DATAGRAM_PORTS[usize::from(number)]), Accept]];
 
     let mut gate = vec![vec![tcp, NotOpening, Accept], vec![Mark(MARK_INJECTED), Accept]];
-    let own = nets(&OWN).chain([IpAddr::from(OWN_V4).into(), IpAddr::from(OWN_V6).into()]);
+    let own = OWN
+        .iter()
+        .flat_map(|net| net.parse::<IpNet>())
+        .chain([IpAddr::from(OWN_V4).into(), IpAddr::from(OWN_V6).into()]);
     gate.extend(own.map(|net| vec![To(net), TestsHaveSocket, Accept]));
     gate.push(vec![udp, ToPort(53), Divert(DATAGRAM_PORTS[2]), Accept]);
-    gate.extend(nets(&NEAR).map(|net| vec![To(net), Goto("near")]));
+    gate.extend(near.iter().flat_map(|net| net.parse()).map(|net| vec![To(net), Goto("near")]));
     gate.extend(lane(1));
     let released = vec![vec![Mark(MARK_RELAY), tcp, Divert(LISTENER_PORT), Accept]];
     [("near", None, lane(0).into()), ("gate", Some(-150), gate), ("released", Some(-149), released)]
 }
 
 /// Loads all rules in one atomic batch. Kernels offer the queue as an xtables target, natively, or both.
-pub fn load() -> Result<OwnedFd, Failure> {
+pub fn load(near: &[String]) -> Result<OwnedFd, Failure> {
     let socket = netlink::socket(Some(rustix::net::netlink::NETFILTER)).step("open a netfilter socket")?;
-    batch(false).apply(&socket).or_else(|_| batch(true).apply(&socket)).step(
+    batch(near, false).apply(&socket).or_else(|_| batch(near, true).apply(&socket)).step(
         "load the sandbox's firewall (it needs the kernel modules nf_tables, nft_socket, nft_tproxy, and nft_queue \
          or else nft_compat with xt_NFQUEUE)",
     )?;
@@ -62,14 +63,14 @@ pub fn load() -> Result<OwnedFd, Failure> {
 }
 
 /// The attribute numbers are those of `linux/netfilter/nf_tables.h`.
-fn batch(native_queue: bool) -> Requests {
+fn batch(near: &[String], native_queue: bool) -> Requests {
     let subsystem = libc::NFNL_SUBSYS_NFTABLES as u16;
     let kind = |message: libc::c_int| subsystem << 8 | message as u16;
     let (edge, inet) = (netfilter_header(libc::AF_UNSPEC, subsystem), netfilter_header(libc::NFPROTO_INET, 0));
     let mut batch = Requests::default();
     batch.add(libc::NFNL_MSG_BATCH_BEGIN as u16, 0, &edge, |_| {});
     batch.add(kind(libc::NFT_MSG_NEWTABLE), CREATE, &inet, |table| _ = table.text(1, TABLE));
-    for (name, priority, rules) in chains() {
+    for (name, priority, rules) in chains(near) {
         batch.add(kind(libc::NFT_MSG_NEWCHAIN), CREATE, &inet, |chain| {
             chain.text(1, TABLE).text(3, name);
             if let Some(priority) = priority {

@@ -22,7 +22,7 @@ const TABLE: u8 = 100;
 const RECEIVE_BUFFER: usize = 4 << 20;
 
 /// Returns the supervisor's sockets, and the one that loaded the firewall.
-pub fn build() -> Result<(Vec<OwnedFd>, OwnedFd), Failure> {
+pub fn build(near: &[String]) -> Result<(Vec<OwnedFd>, OwnedFd), Failure> {
     let routing = netlink::socket(None).step("open a routing socket")?;
     raise_loopback(&routing).step("bring up the sandbox's loopback device")?;
     route_everything_to(&routing, OWN_V4.into()).step("route IPv4 in the sandbox")?;
@@ -46,7 +46,7 @@ pub fn build() -> Result<(Vec<OwnedFd>, OwnedFd), Failure> {
         raw_v4: raw(Domain::IPV4)?,
         raw_v6: ipv6.then(|| raw(Domain::IPV6)).transpose()?,
     };
-    Ok((wiring::into_descriptors(wiring, probes().step("open the observers' sockets")?), firewall::load()?))
+    Ok((wiring::into_descriptors(wiring, probes().step("open the observers' sockets")?), firewall::load(near)?))
 }
 
 fn probes() -> io::Result<Probes> {

@@ -106,7 +106,7 @@ impl Run {
             }
         }
         drop((stdin, stdout, stderr, channel));
-        let (descriptors, firewall) = network::build()?;
+        let (descriptors, firewall) = network::build(&plan.near_networks)?;
         self.kept_open = Some(firewall);
 
         // Only an observer: without it the run goes on, and the report says so.
