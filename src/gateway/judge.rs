@@ -93,18 +93,32 @@ impl Gateway {
     /// The addresses to dial for an allowed attempt. An allowed name opens no address that is denied or closed.
     pub(super) async fn addresses(&self, attempt: &Attempt) -> io::Result<Vec<SocketAddr>> {
         let port = attempt.target.port;
-        let resolved = match &attempt.target.host {
+        let name = match &attempt.target.host {
             Host::Address(address) => return Ok(vec![SocketAddr::new(*address, port)]),
-            Host::Name(name) => self.dns.resolver.addresses(name).await,
+            Host::Name(name) => name,
         };
-        let decisions = resolved
-            .into_iter()
-            .map(|address| (SocketAddr::new(address, port), self.policy.judge_resolved(address, port)));
+        let decide = |address: IpAddr| {
+            let plain = address.to_canonical();
+            // Whoever runs a public name's DNS could point it at the runner itself.
+            if (plain.is_loopback() || plain.is_unspecified()) && self.dns.resolver.listed(name).is_empty() {
+                return self.policy.judge(&SocketAddr::new(address, port).into());
+            }
+            self.policy.judge_resolved(address, port)
+        };
+        let resolved = self.dns.resolver.addresses(name).await;
+        let decisions = resolved.into_iter().map(|address| (SocketAddr::new(address, port), decide(address)));
         let (open, closed): (Vec<_>, Vec<_>) = decisions.partition(|(_, decision)| decision.allowed);
         if !open.is_empty() {
             return Ok(open.into_iter().map(|(address, _)| address).collect());
         }
-        closed.first().inspect(|(_, decision)| self.deny(attempt, &decision.reason));
+        match closed.first() {
+            Some((address, decision)) if decision.reason == Reason::NoRule => {
+                let (shown, culprit) = (address.to_string(), Some(self.culprit(attempt)));
+                self.deny(&Attempt { target: (*address).into(), shown, culprit, ..*attempt }, &decision.reason);
+            }
+            Some((_, decision)) => self.deny(attempt, &decision.reason),
+            None => {}
+        }
         Err(io::ErrorKind::ConnectionRefused.into())
     }
 
@@ -113,7 +127,7 @@ impl Gateway {
         self.audit.reached(attempt.culprit.as_ref().and_then(|culprit| culprit.test.as_deref()), &attempt.shown);
     }
 
-    fn log(&self, attempt: &Attempt, decision: Decision, reason: &str, by: &Culprit) {
+    pub(super) fn log(&self, attempt: &Attempt, decision: Decision, reason: &str, by: &Culprit) {
         self.audit.event(&Event::Connect { protocol: attempt.transport, target: &attempt.shown, decision, reason, by });
     }
 
@@ -123,7 +137,7 @@ impl Gateway {
         self.report_attempt(attempt, reason, culprit);
     }
 
-    fn report_attempt(&self, attempt: &Attempt, reason: &Reason, culprit: Culprit) {
+    pub(super) fn report_attempt(&self, attempt: &Attempt, reason: &Reason, culprit: Culprit) {
         let target = &attempt.shown;
         let over = if attempt.transport == Transport::Udp { " over UDP" } else { "" };
         let mut finding =

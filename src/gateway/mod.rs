@@ -1,11 +1,15 @@
 //! The sandbox's only way out. It holds each connection's first packet, judges it, and dials on the tests' behalf.
 
 mod background;
+mod dial;
 mod dns;
 mod inspect;
 mod judge;
+mod name_check;
 mod packet;
+mod proxy;
 mod relay;
+mod sniff;
 mod sweep;
 mod tcp;
 mod udp;
@@ -31,6 +35,7 @@ use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
 pub use dns::Settings as DnsSettings;
 pub use judge::EXPECTED;
+pub use proxy::Proxies;
 
 /// How long data that the tests sent just before they ended may take to be delivered.
 const LONGEST_DRAIN: Duration = Duration::from_secs(1);
@@ -51,6 +56,9 @@ pub struct Gateway {
     decoys: Option<Arc<Decoys>>,
     sweep: RefCell<sweep::Sweep>,
     dns: dns::Server,
+    proxies: Proxies,
+    /// Each connection whose requests are rewritten for a proxy holds a clone.
+    forwarded: Rc<()>,
     queues: [AsyncFd<OwnedFd>; 2],
     datagrams: [AsyncFd<OwnedFd>; 3],
     listener: AsyncFd<OwnedFd>,
@@ -73,6 +81,7 @@ impl Gateway {
         wiring: Wiring,
         mut policy: NetworkPolicy,
         dns: DnsSettings,
+        proxies: Proxies,
         audit: Arc<Audit>,
         witness: Rc<dyn Witness>,
         decoys: Option<Arc<Decoys>>,
@@ -88,6 +97,8 @@ impl Gateway {
             decoys,
             sweep: RefCell::default(),
             dns,
+            proxies,
+            forwarded: Rc::default(),
             still_open,
             queues: [watch(near)?, watch(far)?],
             datagrams: [watch(near_udp)?, watch(far_udp)?, watch(dns_udp)?],

@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::Shutdown;
-use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::RecvFlags;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use socket2::SockRef;
@@ -21,9 +21,22 @@ const LARGE_BYTES: usize = 1 << 20;
 const SMALL_BYTES: usize = 16 << 10;
 const WINDOW_BYTES: usize = 64 << 10;
 
-/// Sees each outward byte once, before it is passed on. `Break` passes these bytes and all later ones unseen. An
-/// error passes none of them, and resets both ends.
-pub type Inspect<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<ControlFlow<()>>;
+/// Sees the bytes that wait in a socket, and says what becomes of them. An error passes none, and resets both ends.
+pub type Inspect<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<Step>;
+
+pub enum Step {
+    /// Passes so many bytes, at least one. The next look starts after them.
+    Pass(usize),
+    /// Passes these bytes and all later ones unseen.
+    PassAll,
+    /// Leaves the bytes in the socket, where they cost us no memory, and shows them again when there are more. If no
+    /// more can come, they are dropped. An inspection must give up before it holds a whole window.
+    Hold,
+    Replace {
+        length: usize,
+        with: Vec<u8>,
+    },
+}
 
 struct Pipe {
     exit: OwnedFd,
@@ -78,27 +91,32 @@ impl Pipes {
         client: &TcpStream,
         server: &TcpStream,
         delivery: Delivery,
-        inspect: Option<Inspect<'_>>,
+        [outward, inward]: [Option<Inspect<'_>>; 2],
     ) {
         let outward = async {
             let _delivery = delivery;
-            self.pump(client, server, inspect).await
+            self.pump(client, server, outward).await
         };
-        if tokio::try_join!(outward, self.pump(server, client, None)).is_err() {
+        if tokio::try_join!(outward, self.pump(server, client, inward)).is_err() {
             [client, server].into_iter().for_each(|end| _ = SockRef::from(end).set_linger(Some(Duration::ZERO)));
         }
     }
 
-    /// Shows the waiting bytes to the inspection and leaves them in the socket. Returns how many may be passed on.
-    fn clear(&self, from: &TcpStream, inspect: &mut Option<Inspect<'_>>) -> io::Result<usize> {
-        let Some(look) = inspect else { return Ok(usize::MAX) };
+    /// Shows the waiting bytes to the inspection. They stay in the socket, unless they are to be replaced.
+    fn clear(&self, from: &TcpStream, look: Inspect<'_>) -> io::Result<Step> {
         let mut window = self.window.borrow_mut();
         window.resize(WINDOW_BYTES, 0);
+        // Asked first: bytes that arrive together with the end must still be looked at.
+        let has_ended = poll(&mut [PollFd::new(from, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1);
         let (length, _) = rustix::net::recv(from, &mut window[..], RecvFlags::PEEK | RecvFlags::DONTWAIT)?;
-        if length > 0 && look(&window[..length])?.is_break() {
-            *inspect = None;
+        match if length == 0 { Step::Pass(0) } else { look(&window[..length])? } {
+            Step::Hold if !has_ended => Err(io::ErrorKind::WouldBlock.into()),
+            Step::Replace { length, with } => {
+                rustix::net::recv(from, &mut window[..length], RecvFlags::DONTWAIT)?;
+                Ok(Step::Replace { length, with })
+            }
+            step => Ok(step),
         }
-        Ok(length)
     }
 
     /// Fails only if `from` was reset or refused. If `to` takes no more, what it has sent must still arrive: the other
@@ -109,11 +127,24 @@ impl Pipes {
         };
         let mut cleared = 0;
         loop {
+            if cleared == 0 {
+                let step = match &mut inspect {
+                    Some(look) => from.async_io(Interest::READABLE, || self.clear(from, *look)).await?,
+                    None => Step::PassAll,
+                };
+                cleared = match step {
+                    Step::Pass(length) => length,
+                    Step::PassAll => {
+                        inspect = None;
+                        usize::MAX
+                    }
+                    Step::Hold => 0,
+                    Step::Replace { with, .. } if write_all(to, &with).await.is_ok() => continue,
+                    Step::Replace { .. } => return Ok(()),
+                };
+            }
             let mut borrowed = from
                 .async_io(Interest::READABLE, || {
-                    if cleared == 0 {
-                        cleared = self.clear(from, &mut inspect)?;
-                    }
                     let mut borrowed = self.borrow()?;
                     let pipe = borrowed.pipe.as_ref().ok_or(io::ErrorKind::NotFound)?;
                     borrowed.held_bytes = splice(from, &pipe.entrance, cleared.min(LARGE_BYTES))?;
@@ -139,4 +170,11 @@ impl Pipes {
             }
         }
     }
+}
+
+async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[to.async_io(Interest::WRITABLE, || SockRef::from(to).send(bytes)).await?..];
+    }
+    Ok(())
 }

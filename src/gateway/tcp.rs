@@ -8,12 +8,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::net::{RecvFlags, SocketFlags};
-use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
+use super::dial::Dialled;
 use super::inspect::Inspection;
-use super::judge::Attempt;
 use super::packet::{Syn, Unreachable};
+use super::proxy::EchoGuard;
 use super::relay::Inspect;
 use super::{Flow, Gateway};
 use crate::sys::queue;
@@ -21,14 +21,13 @@ use crate::sys::sockets::Transport;
 use crate::sys::wiring::MARK_RELAY;
 
 const MOST_CONNECTIONS: usize = 8192;
-/// How long one of several addresses gets before the next is tried.
-const DIAL_PATIENCE: Duration = Duration::from_secs(4);
 /// A client that gave up meanwhile never completes the handshake.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 struct Server {
     stream: TcpStream,
     inspection: Option<Box<Inspection>>,
+    echo_guard: Option<EchoGuard>,
 }
 
 enum Pending {
@@ -97,8 +96,9 @@ impl Gateway {
             match attempt {
                 None => gateway.release(held, None),
                 Some(attempt) => match gateway.dial(&attempt).await {
-                    Ok(stream) => {
-                        gateway.release(held, Some(Server { stream, inspection: gateway.inspection(&attempt) }));
+                    Ok(Dialled { stream, way, echo_guard }) => {
+                        let inspection = gateway.inspection(&attempt, Some(way));
+                        gateway.release(held, Some(Server { stream, inspection, echo_guard }));
                         gateway.sweep.borrow_mut().answered(flow.to);
                         gateway.reached(&attempt);
                     }
@@ -143,17 +143,6 @@ impl Gateway {
         }
     }
 
-    async fn dial(&self, attempt: &Attempt) -> io::Result<TcpStream> {
-        let mut addresses = self.addresses(attempt).await?;
-        let last = addresses.pop().ok_or(io::ErrorKind::ConnectionRefused)?;
-        for address in addresses {
-            if let Ok(Ok(server)) = tokio::time::timeout(DIAL_PATIENCE, connect(address)).await {
-                return Ok(server);
-            }
-        }
-        connect(last).await
-    }
-
     pub(super) fn take_connection(self: &Rc<Self>) -> io::Result<()> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let (client, from) = rustix::net::acceptfrom_with(&self.listener, flags)?;
@@ -168,15 +157,14 @@ impl Gateway {
         self.connections.open.set(self.connections.open.get() + 1);
         tokio::task::spawn_local(async move {
             match server {
-                Some(Server { stream, inspection }) => {
-                    let mut look = inspection.map(|mut inspection| {
-                        let gateway = &gateway;
-                        move |bytes: &[u8]| Ok(gateway.inspect(&mut inspection, bytes))
-                    });
-                    gateway
-                        .pipes
-                        .relay(&client, &stream, delivery, look.as_mut().map(|look| look as Inspect<'_>))
-                        .await;
+                Some(Server { stream, inspection, echo_guard }) => {
+                    let gateway = &gateway;
+                    let mut outward =
+                        inspection.map(|mut it| move |bytes: &[u8]| gateway.inspect_stream(&mut it, bytes));
+                    let mut inward = echo_guard.map(|mut guard| move |bytes: &[u8]| guard.look(bytes));
+                    let looks =
+                        [outward.as_mut().map(|it| it as Inspect<'_>), inward.as_mut().map(|it| it as Inspect<'_>)];
+                    gateway.pipes.relay(&client, &stream, delivery, looks).await;
                 }
                 None => _ = Box::pin(gateway.serve_dns_stream(flow, client)).await,
             }
@@ -184,20 +172,4 @@ impl Gateway {
         });
         Ok(())
     }
-}
-
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_tcp_nodelay(true)?;
-    match socket.connect(&address.into()) {
-        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
-        _ => {}
-    }
-    let server = TcpStream::from_std(socket.into())?;
-    // A server on the runner has answered already, which spares a turn of the event loop.
-    if server.peer_addr().is_err() {
-        server.writable().await?;
-        server.take_error()?.map_or(Ok(()), Err)?;
-    }
-    Ok(server)
 }

@@ -1,6 +1,6 @@
 //! UDP. Each allowed flow gets a socket on the runner, and its replies are injected under the target's address.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
@@ -14,13 +14,16 @@ use tokio::task::AbortHandle;
 
 use super::inspect::Inspection;
 use super::judge::Attempt;
-use super::{Flow, Gateway, packet};
+use super::{Delivery, Flow, Gateway, packet};
 use crate::policy::Host;
 use crate::sys::sockets::{self, Diverted, Transport};
 
 /// Past this, the flow that was silent longest makes room.
 const MOST_FLOWS: usize = 1024;
-const MOST_WAITING_FOR_A_NAME: usize = 256;
+/// Of all the datagrams that wait for a name to be resolved. Each counts as `LEAST_COST` or more.
+const MOST_WAITING_BYTES: usize = 2 << 20;
+const LEAST_COST: usize = 2 << 10;
+const QUIC_PORT: u16 = 443;
 
 struct Outlet {
     socket: Rc<UdpSocket>,
@@ -38,8 +41,9 @@ impl Drop for Outlet {
 #[derive(Default)]
 pub struct Flows {
     outlets: RefCell<HashMap<Flow, Outlet>>,
-    /// Each datagram that waits for a name to be resolved holds a clone.
-    waiting: Rc<()>,
+    /// For each flow whose name is being resolved, its datagrams so far, in order.
+    waiting: RefCell<HashMap<Flow, Vec<Vec<u8>>>>,
+    waiting_bytes: Cell<usize>,
 }
 
 impl Gateway {
@@ -49,6 +53,8 @@ impl Gateway {
         let (flow, payload) = (Flow { from, to }, &buffer[..length]);
         if to.port() == 53 {
             self.serve_dns_datagram(flow, payload);
+        } else if self.flows.waiting.borrow().contains_key(&flow) {
+            self.keep(flow, payload);
         } else if !self.send(flow, payload) {
             match self.judge(Transport::Udp, flow) {
                 None => self.inject(flow, &packet::datagram_refusal(flow)),
@@ -63,7 +69,9 @@ impl Gateway {
         let mut outlets = self.flows.outlets.borrow_mut();
         let Some(outlet) = outlets.get_mut(&flow) else { return false };
         outlet.last_used = Instant::now();
-        outlet.inspection.take_if(|inspection| self.inspect(inspection, payload).is_break());
+        if let Some(inspection) = &mut outlet.inspection {
+            self.search_for_decoys(inspection, payload);
+        }
         let socket = SockRef::from(&*outlet.socket);
         // A refusal concerns the datagram before, and has kept this one from being sent.
         if socket.send(payload).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
@@ -77,23 +85,42 @@ impl Gateway {
         self.reached(&attempt);
         self.sweep.borrow_mut().tried(&attempt);
         if let Host::Address(_) = attempt.target.host {
-            return self.open_and_send(&attempt, &[flow.to], payload);
+            self.open(&attempt, &[flow.to]);
+            self.send(flow, payload);
+        } else if self.keep(flow, payload) {
+            tokio::task::spawn_local(self.clone().resolve_and_send(attempt, self.undelivered.begin()));
         }
-        if Rc::strong_count(&self.flows.waiting) > MOST_WAITING_FOR_A_NAME {
-            return self.count_overflow();
-        }
-        let (gateway, payload) = (self.clone(), payload.to_vec());
-        let held = (self.flows.waiting.clone(), self.undelivered.begin());
-        tokio::task::spawn_local(async move {
-            let addresses = gateway.addresses(&attempt).await.unwrap_or_default();
-            if !gateway.send(flow, &payload) {
-                gateway.open_and_send(&attempt, &addresses, &payload);
-            }
-            drop(held);
-        });
     }
 
-    fn open_and_send(self: &Rc<Self>, attempt: &Attempt, addresses: &[SocketAddr], payload: &[u8]) {
+    /// Says whether there was room.
+    fn keep(&self, flow: Flow, payload: &[u8]) -> bool {
+        let bytes = self.flows.waiting_bytes.get() + payload.len().max(LEAST_COST);
+        if bytes > MOST_WAITING_BYTES {
+            self.count_overflow();
+            return false;
+        }
+        self.flows.waiting_bytes.set(bytes);
+        self.flows.waiting.borrow_mut().entry(flow).or_default().push(payload.into());
+        true
+    }
+
+    async fn resolve_and_send(self: Rc<Self>, attempt: Attempt, _delivery: Delivery) {
+        let mut addresses = self.addresses(&attempt).await.unwrap_or_default();
+        // QUIC encrypts the server's name.
+        if attempt.target.port == QUIC_PORT {
+            let open = |address: &SocketAddr| self.policy.judge(&(*address).into()).allowed;
+            let chosen = addresses.iter().copied().find(open).or(addresses.first().copied());
+            addresses = chosen.filter(|address| self.allows_quic(&attempt, *address)).into_iter().collect();
+        }
+        self.open(&attempt, &addresses);
+        let waiting = self.flows.waiting.borrow_mut().remove(&attempt.flow);
+        for payload in waiting.unwrap_or_default() {
+            self.flows.waiting_bytes.update(|bytes| bytes - payload.len().max(LEAST_COST));
+            self.send(attempt.flow, &payload);
+        }
+    }
+
+    fn open(self: &Rc<Self>, attempt: &Attempt, addresses: &[SocketAddr]) {
         let flow = attempt.flow;
         let Some(socket) = addresses.iter().find_map(|address| connected(*address).ok()).map(Rc::new) else {
             return self.inject(flow, &packet::datagram_refusal(flow));
@@ -105,10 +132,10 @@ impl Gateway {
         {
             outlets.remove(&stalest);
         }
-        outlets
-            .insert(flow, Outlet { socket, replies, last_used: Instant::now(), inspection: self.inspection(attempt) });
-        drop(outlets);
-        self.send(flow, payload);
+        outlets.insert(
+            flow,
+            Outlet { socket, replies, last_used: Instant::now(), inspection: self.inspection(attempt, None) },
+        );
     }
 
     async fn return_replies(self: Rc<Self>, flow: Flow, socket: Rc<UdpSocket>) {

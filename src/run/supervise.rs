@@ -18,7 +18,7 @@ use super::prepare::Prepared;
 use super::watch::{Used, Watch};
 use crate::attribution::Outcomes;
 use crate::audit::Audit;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Proxies};
 use crate::policy::Policy;
 use crate::sandbox::{Ending, Failure, Inside, Route, Sandbox, Step};
 use crate::secrets::Redactor;
@@ -83,6 +83,7 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
         wiring,
         network,
         prepared.dns.clone(),
+        Proxies::new(|name| context.outer.text(name)),
         context.audit.clone(),
         attribution.clone(),
         prepared.decoys.clone(),

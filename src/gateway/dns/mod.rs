@@ -3,6 +3,7 @@
 mod classify;
 mod lookup;
 mod names;
+mod question;
 mod resolver;
 mod settings;
 
@@ -11,7 +12,7 @@ use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::{RData, Record};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -21,13 +22,12 @@ use super::{Flow, Gateway, packet};
 use crate::policy::Reason;
 use crate::sys::sockets::Transport;
 use names::Names;
+use question::{LARGEST_QUERY, Question};
 use resolver::Resolver;
 pub use settings::Settings;
 
 const PLACEHOLDER_TTL: u32 = 60;
 const MOST_FORWARDED_AT_ONCE: usize = 512;
-/// Far above any real query, and it bounds what a flood of connections can make us hold.
-const LARGEST_QUERY: usize = 2048;
 
 pub struct Server {
     pub names: RefCell<Names>,
@@ -46,32 +46,6 @@ enum Answer {
     Addresses(Vec<IpAddr>),
     Code(ResponseCode),
     Forward,
-}
-
-/// Just what a reply needs, so that nothing else in a query is kept or passed on.
-struct Question {
-    reply: Message,
-    query: Query,
-    largest_reply: usize,
-}
-
-impl Question {
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut message = Message::from_vec(bytes.get(..bytes.len().min(LARGEST_QUERY))?).ok()?;
-        let mut reply = Message::response(message.metadata.id, OpCode::Query);
-        reply.metadata.recursion_desired = message.metadata.recursion_desired;
-        reply.metadata.recursion_available = true;
-        let is_query = message.metadata.message_type == MessageType::Query && message.metadata.op_code == OpCode::Query;
-        let largest_reply = message.max_payload().into();
-        let query = message.queries.drain(..).next().filter(|_| is_query)?;
-        reply.add_query(query.clone());
-        Some(Self { reply, query, largest_reply })
-    }
-
-    fn encode(&self) -> Vec<u8> {
-        let whole = self.reply.to_vec().ok().filter(|bytes| bytes.len() <= self.largest_reply);
-        whole.or_else(|| self.reply.truncate().to_vec().ok()).unwrap_or_default()
-    }
 }
 
 impl Gateway {

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use hickory_proto::op::{Message, Query, ResponseCode};
-use hickory_proto::rr::{self, RecordType};
+use hickory_proto::rr::{self, RData, RecordType};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -15,6 +17,9 @@ use crate::policy::{Name, NetworkPolicy, Target};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 2;
+/// How long a dial waits for IPv6 addresses once it has some for IPv4 (RFC 8305 has the same figure).
+const IPV6_GRACE: Duration = Duration::from_millis(50);
+const MOST_ALIASES: usize = 8;
 
 pub struct Resolver {
     pub settings: Settings,
@@ -25,39 +30,67 @@ impl Resolver {
         Self { settings }
     }
 
+    /// What the runner's hosts file says.
+    pub fn listed(&self, name: &Name) -> Vec<IpAddr> {
+        let entries = self.settings.hosts.iter().filter(|(_, names)| names.iter().any(|it| it == name.as_str()));
+        entries.map(|(address, _)| *address).collect()
+    }
+
     /// Nothing is cached, so a short TTL needs no care. IPv4 comes first, since many runners have no IPv6 route.
     pub async fn addresses(&self, name: &Name) -> Vec<IpAddr> {
-        let name = name.as_str();
-        let listed = self.settings.hosts.iter().filter(|(_, names)| names.iter().any(|listed| listed == name));
-        let mut found: Vec<_> = listed.map(|(address, _)| *address).collect();
-        let search = self.settings.search.iter().filter(|_| !name.contains('.'));
+        Box::pin(self.look_up(name, IPV6_GRACE)).await
+    }
+
+    async fn look_up(&self, name: &Name, ipv6_grace: Duration) -> Vec<IpAddr> {
+        let mut found = self.listed(name);
+        let search = self.settings.search.iter().filter(|_| !name.as_str().contains('.'));
         for candidate in search.map(|domain| format!("{name}.{domain}.")).chain([format!("{name}.")]) {
             if let (true, Ok(candidate)) = (found.is_empty(), rr::Name::from_ascii(candidate)) {
-                let both = async {
-                    tokio::join!(
-                        self.ask(candidate.clone(), RecordType::A),
-                        self.ask(candidate.clone(), RecordType::AAAA)
-                    )
+                let mut v4 = pin!(self.follow(candidate.clone(), RecordType::A));
+                let mut v6 = pin!(self.follow(candidate, RecordType::AAAA));
+                found = tokio::select! {
+                    v4 = &mut v4 => {
+                        let patience = if v4.is_empty() { Duration::MAX } else { ipv6_grace };
+                        [v4, tokio::time::timeout(patience, v6).await.unwrap_or_default()].concat()
+                    }
+                    v6 = &mut v6 => [v4.await, v6].concat(),
                 };
-                let (v4, v6) = Box::pin(both).await;
-                // The answer holds the whole chain of aliases, and its end has the addresses.
-                found.extend(
-                    v4.into_iter().chain(v6).flat_map(|reply| reply.answers).filter_map(|record| record.data.ip_addr()),
-                );
             }
         }
         found
     }
 
-    /// Closes the addresses of the services that are closed by name, and returns the names that got no answer.
+    /// As a rule an answer holds the whole chain of aliases. A server that stops at its own zone's edge is asked again.
+    async fn follow(&self, mut name: rr::Name, kind: RecordType) -> Vec<IpAddr> {
+        for _ in 0..MOST_ALIASES {
+            let Some(reply) = self.ask(name, kind).await else { break };
+            let found: Vec<_> = reply.answers.iter().filter_map(|record| record.data.ip_addr()).collect();
+            match reply.answers.last().map(|record| &record.data) {
+                Some(RData::CNAME(alias)) if found.is_empty() && reply.authorities.is_empty() => name = alias.0.clone(),
+                _ => return found,
+            }
+        }
+        Vec::new()
+    }
+
+    /// Closes the addresses of the services that are closed by name, and returns the names that got no answer. All are
+    /// asked for at once, so that a dead one takes no time from the others.
     pub async fn close_by_address(&self, policy: &mut NetworkPolicy) -> Vec<String> {
         let mut closed = std::mem::take(&mut policy.closed_by_name);
         closed.sort();
-        let (deadline, mut unanswered) = (tokio::time::Instant::now() + PATIENCE * 2, Vec::new());
-        for uses in closed.chunk_by(|one, other| one.0 == other.0) {
-            let name = &uses[0].0;
-            let Ok(addresses) = tokio::time::timeout_at(deadline, self.addresses(name)).await else {
-                unanswered.push(name.to_string());
+        let resolver = Rc::new(Self::new(self.settings.clone()));
+        let start = |name: Name| {
+            let resolver = resolver.clone();
+            tokio::task::spawn_local(async move {
+                tokio::time::timeout(PATIENCE * 2, resolver.look_up(&name, PATIENCE)).await
+            })
+        };
+        let by_name = closed.chunk_by(|one, other| one.0 == other.0);
+        let lookups: Vec<_> = by_name.map(|uses| (uses, start(uses[0].0.clone()))).collect();
+        let mut unanswered = Vec::new();
+        for (uses, lookup) in lookups {
+            let Ok(Ok(addresses)) = lookup.await else {
+                unanswered.push(uses[0].0.to_string());
                 continue;
             };
             for (address, (_, port, why)) in
