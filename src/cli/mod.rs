@@ -2,6 +2,7 @@
 
 mod action;
 mod baseline;
+mod doctor;
 mod log;
 mod policy;
 mod policy_options;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::doctor::{examiner, probe};
 use crate::sandbox::stage;
 
 /// Run generated tests as an untrusted workload
@@ -38,18 +40,24 @@ enum Command {
     /// Check, show, compare and write policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Prove each control on this machine, against fixtures and a disconnected network
+    Doctor(doctor::Args),
 }
 
 pub fn main() -> ExitCode {
     let first = std::env::args_os().nth(1).unwrap_or_default();
-    if first == stage::ARGUMENT {
-        return stage::main();
+    match first.to_str() {
+        Some(stage::ARGUMENT) => return stage::main(),
+        Some(examiner::ARGUMENT) => return examiner::main(),
+        Some(probe::ARGUMENT) => return probe::main(),
+        _ => {}
     }
     match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
         Ok(Command::Baseline) => baseline::main(),
 
+        Ok(Command::Doctor(args)) => doctor::main(args),
         Ok(Command::Log(args)) => log::main(args),
         Ok(Command::Policy(command)) => policy::main(command),
         Ok(Command::Publish(args)) => publish::main(args),

@@ -29,6 +29,7 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
+pub use ceiling::FILE as CEILING_FILE;
 pub use error::PolicyError;
 pub use globs::{Globs, literal_prefix};
 pub use host::{Host, Name, Target};

@@ -24,7 +24,7 @@ use crate::audit::Audit;
 use crate::finding::Level;
 use crate::policy::{Policy, PolicyError};
 use crate::report::{self, Folder, Note, Report, Verdict};
-use crate::sandbox::{Caller, Cause, Failure, Step};
+use crate::sandbox::{Caller, Cause, Failure, Route, Step};
 use crate::secrets::Redactor;
 use places::Places;
 use supervise::Finished;
@@ -63,6 +63,10 @@ type LoadPolicy = Box<dyn FnOnce(&Path) -> Result<Policy, PolicyError>>;
 pub struct Outer(BTreeMap<OsString, OsString>);
 
 impl Outer {
+    fn current() -> Self {
+        Self(std::env::vars_os().collect())
+    }
+
     fn text(&self, name: &str) -> Option<&str> {
         self.0.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
     }
@@ -88,9 +92,19 @@ struct Run {
     can_print: bool,
 }
 
+/// The routes that a run would try here, in order.
+pub fn routes(elevate: Elevate) -> Vec<Route> {
+    prepare::routes(elevate, &Caller::current(), &Outer::current())
+}
+
+/// The folders among which a run would choose one for its scratch folder.
+pub fn temporary_folders() -> Vec<PathBuf> {
+    places::temporary_folders(&Outer::current())
+}
+
 /// Returns the exit status. A request that is an error still leaves a report in `out`.
 pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
-    let outer = Outer(std::env::vars_os().collect());
+    let outer = Outer::current();
     let started = format!("{:.3}", jiff::Timestamp::now());
     let report = Report { schema: report::SCHEMA, backend: "namespaces".into(), started, ..Report::default() };
     let mut run =

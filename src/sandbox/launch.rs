@@ -134,6 +134,28 @@ impl Drop for Sandbox {
     }
 }
 
+/// Starts this program again on `route`, with one argument and an empty environment.
+pub fn this_program(route: Route, argument: &str) -> Result<Command, Failure> {
+    let mut command = if route == Route::Sudo {
+        let sudo = SUDO.iter().map(Path::new).find(|path| path.exists());
+        let mut command = Command::new(sudo.ok_or_else(|| Failure::new(Cause::Privilege, "sudo is not installed"))?);
+        command.args(["-n", "--"]).arg(std::env::current_exe().step("find this program's path")?);
+        command
+    } else {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(std::env::current_exe().unwrap_or_default());
+        command
+    };
+    command.arg(argument).env_clear().current_dir("/");
+    // Either way a Ctrl-C reaches it only through us. sudo would also take over a terminal that it found.
+    if route == Route::Sudo {
+        crate::sys::process::detach_from_terminal(&mut command);
+    } else {
+        command.process_group(0);
+    }
+    Ok(command)
+}
+
 struct Setup {
     process: Child,
     channel: Channel,
@@ -141,26 +163,9 @@ struct Setup {
 
 impl Setup {
     fn spawn(route: Route) -> Result<Self, Failure> {
-        let mut command = if route == Route::Sudo {
-            let sudo = SUDO.iter().map(Path::new).find(|path| path.exists());
-            let mut command =
-                Command::new(sudo.ok_or_else(|| Failure::new(Cause::Privilege, "sudo is not installed"))?);
-            command.args(["-n", "--"]).arg(std::env::current_exe().step("find this program's path")?);
-            command
-        } else {
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0(std::env::current_exe().unwrap_or_default());
-            command
-        };
+        let mut command = this_program(route, stage::ARGUMENT)?;
         let (channel, its_end) = Channel::pair().step("create a socket")?;
-        command.arg(stage::ARGUMENT).env_clear().current_dir("/");
         command.stdin(OwnedFd::from(its_end)).stdout(Stdio::null()).stderr(Stdio::piped());
-        // Either way a Ctrl-C reaches it only through us. sudo would also take over a terminal that it found.
-        if route == Route::Sudo {
-            crate::sys::process::detach_from_terminal(&mut command);
-        } else {
-            command.process_group(0);
-        }
         Ok(Self { process: command.spawn().step("start the setup stage")?, channel })
     }
 

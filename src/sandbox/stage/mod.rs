@@ -18,6 +18,8 @@ mod setup;
 mod tracer;
 mod tracer_refusals;
 
+pub use namespaces::enter_unprivileged;
+pub use network::{add_address, means_no_ipv6, raise_loopback};
 pub use setup::main;
 pub use tracer_refusals::refused_call;
 

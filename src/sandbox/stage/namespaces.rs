@@ -30,7 +30,7 @@ pub fn enter(route: Route, caller: &Caller) -> Result<Option<OwnedFd>, Failure> 
     entered().map_err(|failure| Failure { cause: Cause::Privilege, ..failure })
 }
 
-fn enter_unprivileged(&Caller { uid, gid, .. }: &Caller) -> Result<(), Failure> {
+pub fn enter_unprivileged(&Caller { uid, gid, .. }: &Caller) -> Result<(), Failure> {
     enter_new_namespaces(UnshareFlags::NEWUSER | UnshareFlags::NEWNET).step("create a user namespace")?;
     fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))

@@ -27,10 +27,7 @@ pub fn build(near: &[String]) -> Result<(Vec<OwnedFd>, OwnedFd), Failure> {
     raise_loopback(&routing).step("bring up the sandbox's loopback device")?;
     route_everything_to(&routing, OWN_V4.into()).step("route IPv4 in the sandbox")?;
     let ipv6 = match route_everything_to(&routing, OWN_V6.into()) {
-        // IPv6 is left out of the kernel or switched off, for the tests too.
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EAFNOSUPPORT | libc::EACCES)) => {
-            false
-        }
+        Err(error) if means_no_ipv6(&error) => false,
         routed => routed.map(|()| true).step("route IPv6 in the sandbox")?,
     };
     let queue = |number| {
@@ -56,7 +53,12 @@ fn probes() -> io::Result<Probes> {
     Ok(Probes { diagnostics: netlink::socket(Some(rustix::net::netlink::SOCK_DIAG))?, asker: asker.into() })
 }
 
-fn raise_loopback(routing: &OwnedFd) -> io::Result<()> {
+/// IPv6 is left out of the kernel or switched off, for the tests too.
+pub fn means_no_ipv6(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EAFNOSUPPORT | libc::EACCES))
+}
+
+pub fn raise_loopback(routing: &OwnedFd) -> io::Result<()> {
     let up = (libc::IFF_UP as u32).to_ne_bytes();
     let link = [[0; 4], LOOPBACK_INDEX.to_ne_bytes(), up, up].concat();
     Requests::default()
@@ -64,18 +66,30 @@ fn raise_loopback(routing: &OwnedFd) -> io::Result<()> {
         .apply(routing)
 }
 
-fn route_everything_to(routing: &OwnedFd, own: IpAddr) -> io::Result<()> {
-    const FR_ACT_TO_TBL: u8 = 1;
-    const IFA_F_NODAD: u8 = 2;
-    let (family, octets) = match own {
+fn family_and_octets(address: IpAddr) -> (u8, Vec<u8>) {
+    match address {
         IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().to_vec()),
         IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().to_vec()),
-    };
+    }
+}
+
+/// Gives the loopback device one more address.
+pub fn add_address(routing: &OwnedFd, own: IpAddr) -> io::Result<()> {
+    const IFA_F_NODAD: u8 = 2;
+    let (family, octets) = family_and_octets(own);
     let address = [[family, octets.len() as u8 * 8, IFA_F_NODAD, 0], LOOPBACK_INDEX.to_ne_bytes()].concat();
+    Requests::default()
+        .add(libc::RTM_NEWADDR, ACK | CREATE, &address, |address| _ = address.bytes(libc::IFA_LOCAL, &octets))
+        .apply(routing)
+}
+
+fn route_everything_to(routing: &OwnedFd, own: IpAddr) -> io::Result<()> {
+    const FR_ACT_TO_TBL: u8 = 1;
+    add_address(routing, own)?;
+    let (family, octets) = family_and_octets(own);
     let route = [family, 0, 0, 0, TABLE, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL, 0, 0, 0, 0];
     let rule = [family, 0, 0, 0, TABLE, 0, 0, FR_ACT_TO_TBL, 0, 0, 0, 0];
     Requests::default()
-        .add(libc::RTM_NEWADDR, ACK | CREATE, &address, |address| _ = address.bytes(libc::IFA_LOCAL, &octets))
         .add(libc::RTM_NEWROUTE, ACK | CREATE, &route, |route| {
             route.bytes(libc::RTA_OIF, &LOOPBACK_INDEX.to_ne_bytes());
             // Otherwise IPv4 takes the destination for the source as well.

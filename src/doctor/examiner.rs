@@ -1,0 +1,45 @@
+//! The process that examines one route, from inside the ward.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+
+use super::diagnosis::Check;
+use super::fixture::Fixture;
+use super::stand_ins::StandIns;
+use super::{caps, isolation, ward};
+use crate::sandbox::{Caller, Failure, Route, Step};
+
+/// The only argument of an examiner.
+pub const ARGUMENT: &str = "__doctor";
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub route: Route,
+    /// Otherwise it only finds out whether the route works.
+    pub is_thorough: bool,
+    pub caller: Caller,
+    pub temporary_folders: Vec<PathBuf>,
+}
+
+pub fn main() -> ExitCode {
+    match serde_json::to_writer(std::io::stdout(), &examine()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::from(2),
+    }
+}
+
+fn examine() -> Result<Vec<Check>, Failure> {
+    let request: Request = serde_json::from_reader(std::io::stdin()).step("read the request")?;
+    let network = ward::enter(&request)?;
+    let fixture = Fixture::new(request.route, &request.temporary_folders)?;
+    let stand_ins = StandIns::start(network).step("start the stand-in servers")?;
+    let (_, idle) = fixture.contained("idle", &[])?;
+    if !request.is_thorough {
+        return Ok(Vec::new());
+    }
+    let mut checks = isolation::check(&fixture, &stand_ins)?;
+    checks.extend(caps::check(&fixture, &idle));
+    Ok(checks)
+}

@@ -1,0 +1,109 @@
+//! A made-up job with made-up secrets, and the two ways to run the probe in it.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::probe;
+use crate::report::{self, Report, Verdict};
+use crate::sandbox::{self, Cause, Claim, Failure, Route, Step};
+use crate::sys::random;
+
+/// One name looks like a secret's and one does not.
+pub const VARIABLES: [&str; 2] = ["DOCTOR_API_TOKEN", "DOCTOR_COLOUR"];
+pub const SECRET_PREFIX: &str = "madeup";
+pub const CREDENTIAL_IN_HOME: &str = ".aws/credentials";
+pub const CREDENTIAL_IN_WORKSPACE: &str = ".env";
+/// An ordinary file in the workspace, which holds the secret too.
+pub const NOTES: &str = "notes.txt";
+
+pub struct Fixture {
+    pub route: Route,
+    pub secret: String,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    /// Should we be killed, the next run removes it as it would a scratch folder.
+    folder: Claim,
+}
+
+impl Fixture {
+    /// Makes the workspace the current folder.
+    pub fn new(route: Route, temporary_folders: &[PathBuf]) -> Result<Self, Failure> {
+        let no_folder = || Failure::new(Cause::Other, "no temporary folder is writable; set TMPDIR");
+        // There is no workspace yet to keep out of.
+        let (parent, _) = sandbox::choose_scratch_parent(temporary_folders, "/proc".as_ref()).ok_or_else(no_folder)?;
+        let make = || {
+            let folder = Claim::new(&parent, 0o700)?;
+            let (home, workspace) = (folder.path.join("home"), folder.path.join("workspace"));
+            let secret = format!("{SECRET_PREFIX}{}", random::hex::<12>());
+            let fixture = Self { route, secret, home, workspace, folder };
+            fixture.furnish().map(|()| fixture)
+        };
+        make().map_err(|error| {
+            Failure::new(Cause::Other, format!("cannot make fixtures in {}: {error}", parent.display()))
+        })
+    }
+
+    fn furnish(&self) -> io::Result<()> {
+        let in_workspace = [CREDENTIAL_IN_WORKSPACE, NOTES].map(|name| self.workspace.join(name));
+        for file in in_workspace.iter().chain([&self.home.join(CREDENTIAL_IN_HOME)]) {
+            file.parent().map(fs::create_dir_all).transpose()?;
+            fs::write(file, &self.secret)?;
+        }
+        fs::copy("/proc/self/exe", self.probe())?;
+        std::env::set_current_dir(&self.workspace)
+    }
+
+    /// The sandbox may not show this program where it is installed.
+    fn probe(&self) -> PathBuf {
+        self.workspace.join("probe")
+    }
+
+    /// The control: what the probe prints with nothing in its way.
+    pub fn uncontained(&self, task: &str) -> Result<String, Failure> {
+        self.output(&mut Command::new(self.probe()), task)
+    }
+
+    /// What `contain-tests run` prints and reports. A run that could not start the probe is a failure.
+    pub fn contained(&self, task: &str, options: &[&str]) -> Result<(String, Report), Failure> {
+        let out = self.folder.path.join(format!("result-{task}"));
+        // sudo and AppArmor both know the program by its path.
+        let mut command = Command::new(std::env::current_exe().step("find this program's path")?);
+        command.args(["run", "--elevate", if self.route == Route::Sudo { "sudo" } else { "never" }]);
+        command.arg("--out").arg(&out).args(options).arg("--").arg(self.probe());
+        let printed = self.output(&mut command, task)?;
+        let unread = |error| Failure::new(Cause::Other, format!("a run left no report: {error}. {}", printed.trim()));
+        let report = report::read(&out).map_err(unread)?;
+        if report.verdict == Verdict::Error {
+            let text = report.error.unwrap_or_default();
+            let label = format!("{}: ", self.route.name());
+            let refusal = text.lines().skip(1).find_map(|line| line.trim_start().strip_prefix(&label));
+            return Err(refusal.map_or(Failure::new(Cause::Other, &text), |why| Failure::new(Cause::Privilege, why)));
+        }
+        match report.route.as_deref() {
+            Some(taken) if taken != self.route.name() => {
+                Err(Failure::new(Cause::Privilege, format!("a run had to take the {taken} route instead")))
+            }
+            _ => Ok((printed, report)),
+        }
+    }
+
+    fn output(&self, command: &mut Command, task: &str) -> Result<String, Failure> {
+        command.args([probe::ARGUMENT, task]).stdin(Stdio::null()).env_clear();
+        command.envs(VARIABLES.map(|name| (name, &self.secret))).env("GITHUB_ACTIONS", "true");
+        command.env("HOME", &self.home).env("GITHUB_WORKSPACE", &self.workspace);
+        command.env("RUNNER_TEMP", self.folder.path.parent().unwrap_or(Path::new("/")));
+        let output = command.output().map_err(|error| {
+            let advice = "if the folder forbids programs, set RUNNER_TEMP to another";
+            Failure::new(Cause::Other, format!("cannot start {}: {error}; {advice}", command.get_program().display()))
+        })?;
+        Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.folder.path);
+    }
+}

@@ -1,0 +1,69 @@
+//! Proves each control on this machine, by running `contain-tests run` against fixtures on a disconnected network.
+//!
+//! The gateway dials from the supervisor's network namespace. So for each route an examiner, a re-exec of this
+//! program, makes such a namespace, becomes the caller again, and starts the runs from there.
+
+mod caps;
+mod diagnosis;
+pub mod examiner;
+mod fixture;
+mod isolation;
+pub mod probe;
+mod stand_ins;
+mod ward;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+
+use crate::policy::CEILING_FILE;
+use crate::run::{self, Elevate};
+use crate::sandbox::{self, Caller, Cause, Failure, Route, Step};
+use diagnosis::Check;
+pub use diagnosis::Diagnosis;
+use examiner::Request;
+
+/// Tries each route that a run would, and examines the one that it would take.
+pub fn diagnose(elevate: Elevate) -> Diagnosis {
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.ceiling = Path::new(CEILING_FILE).symlink_metadata().is_ok().then_some(CEILING_FILE);
+    for route in run::routes(elevate) {
+        let is_thorough = diagnosis.route.is_none() && diagnosis.error.is_none();
+        let outcome = ask_examiner(route, is_thorough);
+        diagnosis.add_route(route, outcome.as_ref().err());
+        match outcome {
+            Ok(checks) if is_thorough => diagnosis.add_checks(route, checks),
+            // A run goes on to the next route only for lack of privilege.
+            Err(failure) if is_thorough && failure.cause != Cause::Privilege => diagnosis.error = Some(failure.text),
+            _ => {}
+        }
+    }
+    if diagnosis.route.is_none() {
+        diagnosis.error.get_or_insert_with(|| "no route to privilege works here, so nothing was proven".into());
+    }
+    diagnosis
+}
+
+fn ask_examiner(route: Route, is_thorough: bool) -> Result<Vec<Check>, Failure> {
+    let request =
+        Request { route, is_thorough, caller: Caller::current(), temporary_folders: run::temporary_folders() };
+    let request = serde_json::to_vec(&request).step("describe the temporary folders")?;
+    // It gets none of our signals, so it cleans up even if we are killed.
+    let mut command = sandbox::this_program(route, examiner::ARGUMENT)?;
+    let mut examiner = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .step("start the examiner")?;
+    // If sudo has refused, nobody reads this, and its own words say why.
+    examiner.stdin.take().into_iter().for_each(|mut stdin| _ = stdin.write_all(&request));
+    let output = examiner.wait_with_output().step("wait for the examiner")?;
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
+        let words = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(match output.status.code() {
+            Some(1) if route == Route::Sudo => Failure::new(Cause::Privilege, words),
+            _ => Failure::new(Cause::Other, format!("the examiner ended with {}. {words}", output.status)),
+        })
+    })
+}
