@@ -128,3 +128,11 @@ def test_output_past_its_cap_is_cut_with_a_mark(job):
     assert run.stdout.count("y\n") >= MIB // 2
     assert len(run.text) < MIB + 4096
     assert "the output is cut here" in run.stdout
+
+
+def test_a_name_after_a_flood_of_names_is_still_told_apart(job):
+    probe = job.probe("""
+        [query("127.0.0.53", f"n{number}.example") for number in range(4200)]
+        answer(tcp("late.example", 80))""")
+    run = job.contain(probe)
+    assert (run.answer, run.subjects("egress-denied")) == ("ECONNREFUSED", ["late.example:80"])

@@ -7,6 +7,7 @@ use hickory_proto::rr::RecordType;
 
 use super::Answer;
 use super::classify::{self, Kind};
+use super::names::Entry;
 use crate::audit::{Decision, Deed, Event};
 use crate::finding::{Culprit, Finding, Level, Rule};
 use crate::gateway::{Flow, Gateway};
@@ -97,35 +98,29 @@ impl Gateway {
         if !lookup.is_about_addresses() {
             return Answer::Forward;
         }
-        let placeholders = self.dns.names.borrow_mut().look_up(name, lookup.shown, None);
-        placeholders.map(|addresses| Answer::Addresses(addresses.into())).unwrap_or_else(|| {
-            self.count_overflow();
-            Answer::Code(ResponseCode::ServFail)
-        })
+        Answer::Addresses(self.dns.names.borrow_mut().look_up(name, lookup.shown, None).0.into())
     }
 
     fn deny_lookup(&self, name: Option<Name>, lookup: &Lookup<'_>) -> Answer {
         let culprit =
             self.witness.behind_socket(lookup.transport, lookup.flow.from, lookup.flow.to, Deed::Lookup(lookup.text));
-        let denied = Some((&culprit, lookup.kind));
-        match name.and_then(|name| self.dns.names.borrow_mut().look_up(name, lookup.shown, denied)) {
-            Some(addresses) => Answer::Addresses(addresses.into()),
+        let Some(name) = name else {
             // With no placeholder, no connection can follow. The query for IPv6 repeats the one for IPv4.
-            None => {
-                self.report_lookup(
-                    lookup.shown,
-                    culprit,
-                    lookup.kind.is_some_and(|kind| kind != RecordType::AAAA).into(),
-                );
-                NO_SUCH_NAME
-            }
-        }
+            self.report_lookup(lookup.shown, culprit, lookup.kind.is_some_and(|kind| kind != RecordType::AAAA).into());
+            return NO_SUCH_NAME;
+        };
+        let (addresses, forgotten) =
+            self.dns.names.borrow_mut().look_up(name, lookup.shown, Some((&culprit, lookup.kind)));
+        forgotten.iter().for_each(|entry| self.report_if_unused(entry));
+        Answer::Addresses(addresses.into())
     }
 
     pub(in crate::gateway) fn report_unused_lookups(&self) {
-        for (shown, culprit, count) in self.dns.names.borrow().denied_and_unused() {
-            self.report_lookup(shown, culprit.clone(), count);
-        }
+        self.dns.names.borrow().denied().for_each(|entry| self.report_if_unused(entry));
+    }
+
+    fn report_if_unused(&self, entry: &Entry) {
+        entry.unused_lookups().for_each(|(shown, culprit, count)| self.report_lookup(shown, culprit.clone(), count));
     }
 
     fn report_lookup(&self, name: &str, culprit: Culprit, count: u64) {

@@ -1,6 +1,6 @@
 //! Gives each external name a placeholder address in both families, so that a connection shows which name it means.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use hickory_proto::rr::RecordType;
@@ -9,13 +9,14 @@ use crate::finding::Culprit;
 use crate::policy::Name;
 use crate::sys::wiring::{OWN_V4, OWN_V6};
 
-/// For allowed names and for denied ones each, so that a flood of the one leaves room for the other.
+/// In each pool. Past it the oldest name is forgotten, so that a name after a flood still gets its placeholder.
 const MOST_NAMES: usize = 4096;
-
+/// Far more than there are names, so that a forgotten name's address is not soon another's.
+const ADDRESSES_IN_A_POOL: usize = 65_000;
 /// Of all names together. Past it, a further place that looks a name up is counted with the first.
 const MOST_ASKERS: usize = 4096;
 
-struct Entry {
+pub struct Entry {
     name: Name,
     shown: String,
     /// For a denied name: who asked, with the number of other queries and of those for IPv6. A lookup makes one of each.
@@ -25,41 +26,46 @@ struct Entry {
     lead: (u16, i64),
 }
 
+impl Entry {
+    /// If the name is denied and no connection followed: how to show it, who looked it up, and how often.
+    pub fn unused_lookups(&self) -> impl Iterator<Item = (&str, &Culprit, u64)> {
+        let askers = self.askers.iter().filter(|_| !self.connected);
+        askers.map(|(culprit, [v4, v6])| (self.shown.as_str(), culprit, *v4.max(v6)))
+    }
+}
+
+#[derive(Default)]
+struct Pool {
+    entries: VecDeque<Entry>,
+    /// Names are numbered as they come, and this many have been forgotten.
+    forgotten: usize,
+    numbers: HashMap<Name, usize>,
+}
+
 #[derive(Default)]
 pub struct Names {
-    entries: Vec<Entry>,
-    positions: HashMap<Name, usize>,
-    allowed: usize,
+    /// Denied names and allowed ones, so that a flood of the one leaves the other alone.
+    pools: [Pool; 2],
     askers: usize,
 }
 
 impl Names {
-    /// `denied` says who asks for what if the name is denied. Returns nothing when there is no room left.
+    /// `denied` says who asks for what if the name is denied. Also returns the entry that had to make room.
     pub fn look_up(
         &mut self,
         name: Name,
         shown: &str,
         denied: Option<(&Culprit, Option<RecordType>)>,
-    ) -> Option<[IpAddr; 2]> {
-        let of_its_kind = if denied.is_none() { self.allowed } else { self.entries.len() - self.allowed };
-        let position = match self.positions.get(&name) {
-            Some(&position) => position,
-            None if of_its_kind == MOST_NAMES => return None,
-            None => {
-                self.allowed += usize::from(denied.is_none());
-                self.positions.insert(name.clone(), self.entries.len());
-                self.entries.push(Entry {
-                    name,
-                    shown: shown.into(),
-                    askers: Vec::new(),
-                    connected: false,
-                    lead: (0, 0),
-                });
-                self.entries.len() - 1
-            }
-        };
+    ) -> ([IpAddr; 2], Option<Entry>) {
+        let which = usize::from(denied.is_none());
+        let pool = &mut self.pools[which];
+        let number = *pool.numbers.entry(name.clone()).or_insert_with(|| {
+            let entry = Entry { name, shown: shown.into(), askers: Vec::new(), connected: false, lead: (0, 0) };
+            pool.entries.push_back(entry);
+            pool.forgotten + pool.entries.len() - 1
+        });
         if let Some((culprit, kind)) = denied {
-            let askers = &mut self.entries[position].askers;
+            let askers = &mut pool.entries[number - pool.forgotten].askers;
             let asker = askers.iter().position(|(known, _)| known == culprit).unwrap_or_else(|| {
                 if self.askers >= MOST_ASKERS && !askers.is_empty() {
                     return 0;
@@ -70,11 +76,15 @@ impl Names {
             });
             askers[asker].1[usize::from(kind == Some(RecordType::AAAA))] += u64::from(kind.is_some());
         }
-        let offset = position as u32 + 1;
-        Some([
-            Ipv4Addr::from(OWN_V4.to_bits() + offset).into(),
-            Ipv6Addr::from(OWN_V6.to_bits() + u128::from(offset)).into(),
-        ])
+        let oldest = (pool.entries.len() > MOST_NAMES).then(|| pool.entries.pop_front()).flatten();
+        if let Some(oldest) = &oldest {
+            pool.numbers.remove(&oldest.name);
+            pool.forgotten += 1;
+            self.askers -= oldest.askers.len();
+        }
+        let offset = (1 + which * ADDRESSES_IN_A_POOL + number % ADDRESSES_IN_A_POOL) as u32;
+        let (v4, v6) = (OWN_V4.to_bits() + offset, OWN_V6.to_bits() + u128::from(offset));
+        ([Ipv4Addr::from(v4).into(), Ipv6Addr::from(v6).into()], oldest)
     }
 
     /// The name behind a placeholder, how to show it, and whether this attempt only repeats one that the same call
@@ -84,17 +94,17 @@ impl Names {
             IpAddr::V4(address) => (address.to_bits().checked_sub(OWN_V4.to_bits())?.into(), 1),
             IpAddr::V6(address) => (address.to_bits().checked_sub(OWN_V6.to_bits())?, -1),
         };
-        let entry = self.entries.get_mut(usize::try_from(offset).ok()?.checked_sub(1)?)?;
+        let offset = usize::try_from(offset).ok()?.checked_sub(1)?;
+        let pool = self.pools.get_mut(offset / ADDRESSES_IN_A_POOL)?;
+        let position = (offset + ADDRESSES_IN_A_POOL - pool.forgotten % ADDRESSES_IN_A_POOL) % ADDRESSES_IN_A_POOL;
+        let entry = pool.entries.get_mut(position)?;
         let lead = if entry.lead.0 == to.port() { entry.lead.1 } else { 0 };
         (entry.connected, entry.lead) = (true, (to.port(), lead + step));
         Some((entry.name.clone(), entry.shown.clone(), lead * step < 0))
     }
 
-    /// The denied names that no connection followed, who looked each up, and how often.
-    pub fn denied_and_unused(&self) -> impl Iterator<Item = (&str, &Culprit, u64)> {
-        self.entries.iter().filter(|entry| !entry.connected).flat_map(|entry| {
-            entry.askers.iter().map(|(culprit, [v4, v6])| (entry.shown.as_str(), culprit, *v4.max(v6)))
-        })
+    pub fn denied(&self) -> impl Iterator<Item = &Entry> {
+        self.pools[0].entries.iter()
     }
 }
 
@@ -102,30 +112,33 @@ impl Names {
 mod tests {
     use super::*;
 
-    fn look_up(names: &mut Names, name: &str, allowed: bool) -> Option<[IpAddr; 2]> {
-        names.look_up(
-            Name::parse(name).unwrap(),
-            name,
-            (!allowed).then_some((&Culprit::default(), Some(RecordType::A))),
-        )
+    fn look_up(names: &mut Names, name: &str, allowed: bool) -> ([IpAddr; 2], Option<Entry>) {
+        let culprit = Culprit::default();
+        names.look_up(Name::parse(name).unwrap(), name, (!allowed).then_some((&culprit, Some(RecordType::A))))
     }
 
     #[test]
     fn a_call_that_tries_both_families_is_one_attempt() {
         let mut names = Names::default();
         look_up(&mut names, "unused.example", false);
-        let [v4, v6] = look_up(&mut names, "api.example", false).unwrap();
+        let ([v4, v6], _) = look_up(&mut names, "api.example", false);
         let fallbacks = [v6, v4, v6, v4, v4, v4].map(|address| names.connect((address, 443).into()).unwrap().2);
         assert_eq!(fallbacks, [false, true, false, true, false, false]);
-        assert_eq!(names.denied_and_unused().collect::<Vec<_>>(), [("unused.example", &Culprit::default(), 1)]);
+        let unused: Vec<_> = names.denied().flat_map(Entry::unused_lookups).collect();
+        assert_eq!(unused, [("unused.example", &Culprit::default(), 1)]);
         assert!(names.connect((OWN_V4, 443).into()).is_none());
     }
 
     #[test]
-    fn a_flood_of_denied_names_leaves_room_for_allowed_ones() {
-        let mut names = Names::default();
-        let placed = (0..MOST_NAMES + 5).filter_map(|n| look_up(&mut names, &format!("n{n}.example"), false)).count();
-        assert_eq!(placed, MOST_NAMES);
-        assert!(look_up(&mut names, "wanted.example", true).is_some());
+    fn a_flood_of_denied_names_forgets_only_its_own_oldest() {
+        let (mut names, flood) = (Names::default(), ADDRESSES_IN_A_POOL + 10);
+        let ([allowed, _], _) = look_up(&mut names, "wanted.example", true);
+        let forgotten = (0..flood).filter_map(|n| look_up(&mut names, &format!("n{n}.example"), false).1).count();
+        assert_eq!(forgotten, flood - MOST_NAMES);
+        let ([late, _], _) = look_up(&mut names, "late.example", false);
+        assert_eq!(
+            [late, allowed].map(|to| names.connect((to, 80).into()).unwrap().1),
+            ["late.example", "wanted.example"]
+        );
     }
 }

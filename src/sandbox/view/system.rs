@@ -34,9 +34,11 @@ impl Planner<'_> {
         self.tree.put("/proc", Content::Proc);
         self.tree.put("/sys", Content::Sys);
         self.tree.put("/dev", Content::Dev);
+        self.tree.put("/run", Content::Empty);
+        self.tree.put("/var/run", Content::Link("/run".into()));
         self.tree.put("/tmp", Content::Fresh { name: "tmp".into(), mode: 0o1777 });
         self.tree.put("/var/tmp", Content::Fresh { name: "var-tmp".into(), mode: 0o1777 });
-        self.protected.extend(self.tree.mount_points().map(PathBuf::from).chain(["/run".into(), "/home".into()]));
+        self.protected.extend(self.tree.mount_points().map(PathBuf::from).chain(["/home".into()]));
         Ok(())
     }
 
