@@ -61,6 +61,12 @@ inputs:
     description: Globs of more files to hide from the tests. One a line.
   tmp-per-test:
     description: "true gives each test an empty temporary folder of its own. Default: false."
+  database:
+    description: Variables that hold the URL of a database to stand in for. One a line.
+  database-mode:
+    description: copy, or read-only.
+  database-reset:
+    description: run, or test to start each pytest test from the seeded state.
   timeout:
     description: "The cap on elapsed time, such as 10m. Default: one hour."
   cpu-time:
@@ -145,6 +151,9 @@ runs:
         CONTAIN_TESTS_INPUT_ALLOW_WRITE: ${{ inputs.allow-write }}
         CONTAIN_TESTS_INPUT_HIDE: ${{ inputs.hide }}
         CONTAIN_TESTS_INPUT_TMP_PER_TEST: ${{ inputs.tmp-per-test }}
+        CONTAIN_TESTS_INPUT_DATABASE: ${{ inputs.database }}
+        CONTAIN_TESTS_INPUT_DATABASE_MODE: ${{ inputs.database-mode }}
+        CONTAIN_TESTS_INPUT_DATABASE_RESET: ${{ inputs.database-reset }}
         CONTAIN_TESTS_INPUT_TIMEOUT: ${{ inputs.timeout }}
         CONTAIN_TESTS_INPUT_CPU_TIME: ${{ inputs.cpu-time }}
         CONTAIN_TESTS_INPUT_MEMORY: ${{ inputs.memory }}

@@ -87,6 +87,18 @@ pub struct PolicyOptions {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     tmp_per_test: Option<String>,
 
+    /// Give the tests a stand-in for the database whose URL this variable holds
+    #[arg(long, value_name = "VAR", help_heading = "Databases")]
+    database: Vec<String>,
+
+    /// For every database: copy (a throw-away one) or read-only (the shared one) [default: copy]
+    #[arg(long, value_name = "MODE", help_heading = "Databases")]
+    database_mode: Option<String>,
+
+    /// For every database: run, or test to start each pytest test from the seeded state [default: run]
+    #[arg(long, value_name = "WHEN", help_heading = "Databases")]
+    database_reset: Option<String>,
+
     /// Wall-clock time for the run, such as 90s or 10m [default: 1h]
     #[arg(long, value_name = "DURATION", help_heading = "Limits", allow_hyphen_values = true)]
     timeout: Option<String>,
@@ -136,6 +148,8 @@ impl PolicyOptions {
         layer.option(Key::FilesWrite, self.allow_write);
         layer.option(Key::FilesHide, self.hide);
         layer.option(Key::FilesTmpPerTest, self.tmp_per_test);
+        layer.option(Key::Databases, self.database);
+        (layer.database_mode, layer.database_reset) = (self.database_mode, self.database_reset);
         layer.option(Key::Timeout, self.timeout);
         layer.option(Key::CpuTime, self.cpu_time);
         layer.option(Key::Memory, self.memory);
@@ -174,7 +188,8 @@ mod tests {
         assert_eq!(
             command()
                 .get_arguments()
-                .filter(|option| !["policy", "baseline"].contains(&option.get_id().as_str()))
+                .filter(|option| !["policy", "baseline", "database_mode", "database_reset"]
+                    .contains(&option.get_id().as_str()))
                 .count(),
             Key::ALL.len()
         );

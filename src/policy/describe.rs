@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::database::FIELDS;
 use super::key::Shape;
 use super::{Globs, Key, Policy, Setting, format_duration, format_size};
 use crate::sys::digest::sha256;
@@ -13,7 +14,7 @@ type Texts = Vec<Setting<String>>;
 impl Policy {
     /// Sorted and without repeats; empty if the key is unset. A variable is `NAME=sha256:HASH`, never its value.
     pub fn values(&self, key: Key) -> Texts {
-        let Self { network, env, files, limits, tests, junit, fail_on, .. } = self;
+        let Self { network, env, files, limits, tests, junit, databases, fail_on, .. } = self;
         let mut values = match key {
             Key::NetworkPreset => plain([&network.preset]),
             Key::NetworkAllow => plain(&network.allow),
@@ -37,6 +38,7 @@ impl Policy {
             Key::Cpus => plain(&limits.cpus),
             Key::Processes => plain([&limits.processes]),
             Key::Tests => patterns(tests),
+            Key::Databases => plain(databases),
             Key::Junit => patterns(junit),
             Key::FailOn => plain([fail_on]),
         };
@@ -55,6 +57,9 @@ impl Policy {
             let value: Value = match key.shape() {
                 Shape::Single => first.as_str().into(),
                 Shape::List => texts.collect(),
+                Shape::Databases => {
+                    texts.map(|text| FIELDS.into_iter().zip(text.split(' ')).collect::<Value>()).collect()
+                }
                 Shape::Variables => texts.filter_map(|text| text.split_once('=')).collect(),
             };
             match key.place() {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::database::FIELDS;
 use super::error::{Invalid, PolicyError, nearest, quote};
 use super::key::{Key, Shape};
 use super::yaml::{self, Node, Value};
@@ -113,6 +114,7 @@ impl Reader<'_> {
                 Value::Text(text) => texts.push(self.setting(item.line, text)),
                 Value::List(inner) => texts.extend(self.items(key, inner)?),
                 Value::Map(entries) if key.shape() == Shape::Variables => texts.extend(self.variables(entries)?),
+                Value::Map(entries) if key.shape() == Shape::Databases => texts.push(self.database(item, entries)?),
                 Value::Map(entries) if entries.is_empty() => {}
                 Value::Map(_) => {
                     let cause = format!("{} takes a list of values, but this is a `key: value` pair", key.path());
@@ -122,6 +124,23 @@ impl Reader<'_> {
             }
         }
         Ok(texts)
+    }
+
+    fn database(&self, item: &Node, entries: &[(Node, Node)]) -> Result<Setting<String>, PolicyError> {
+        let mut values = [""; FIELDS.len()];
+        for (name, at, value) in self.named(entries)? {
+            let Some(position) = FIELDS.iter().position(|field| *field == name) else {
+                let fix = format!("did you mean `{}`?", nearest(name, FIELDS).unwrap_or_default().0);
+                return Err(self.error(at, format!("unknown key {} in a database", quote(name)), fix));
+            };
+            let word = value.text().map(str::trim).filter(|word| !word.is_empty() && !word.contains(' '));
+            values[position] =
+                word.ok_or_else(|| self.error(at, format!("{name} takes one word"), "write it after the colon"))?;
+        }
+        if values[0].is_empty() {
+            return Err(self.error(item, "this database has no variable", "add `variable: DATABASE_URL`"));
+        }
+        Ok(self.setting(item.line, values.join(" ")))
     }
 
     /// No name is quoted until all have values: a comma in an unquoted value makes a key of its tail.

@@ -8,6 +8,8 @@ pub(super) enum Shape {
     List,
     /// A list of `NAME=VALUE`, which a file writes as a mapping.
     Variables,
+    /// A list whose items a file writes as mappings, and a layer as their values with spaces between.
+    Databases,
 }
 
 macro_rules! keys {
@@ -66,6 +68,7 @@ keys! {
     Processes: "limits.processes", "processes", Single;
     Tests: "tests", "tests", List;
     Junit: "junit", "junit", List;
+    Databases: "databases", "database", Databases;
     Mode: "mode", "mode", Single;
     FailOn: "fail-on", "fail-on", Single;
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::database::{self, Database, DatabaseMode, DatabaseReset};
 use super::error::{Invalid, PolicyError, choose};
 use super::paths::{self, Reach};
 use super::{FailOn, Globs, Key, Mode, Origin, Policy, Preset, Setting, WorkspaceMode, units};
@@ -13,6 +14,9 @@ pub struct Layer {
     keys: Vec<Values>,
     /// With an empty list too, which in a ceiling means that nothing is allowed.
     mentioned: Vec<Key>,
+    /// Options that apply to every database.
+    pub database_mode: Option<String>,
+    pub database_reset: Option<String>,
 }
 
 impl Layer {
@@ -34,7 +38,7 @@ impl Layer {
 
     /// Adds to the lists of `policy` and replaces its single values.
     pub(super) fn apply(&self, policy: &mut Policy, workspace: &Path) -> Result<(), PolicyError> {
-        let Policy { network, env, files, limits, tests, junit, fail_on, .. } = policy;
+        let Policy { network, env, files, limits, tests, junit, databases, fail_on, .. } = policy;
 
         let pattern = |reach| move |text: &str| paths::pattern(text, workspace, reach);
         for values in &self.keys {
@@ -65,12 +69,32 @@ impl Layer {
                 Key::Cpus => limits.cpus = Some(values.single(units::cpus)?),
                 Key::Processes => limits.processes = values.single(units::processes)?,
                 Key::Tests => values.add_to(tests, pattern(Reach::Workspace))?,
+                Key::Databases => database::add(databases, values.list(Database::parse)?),
                 Key::Junit => values.add_to(junit, pattern(Reach::Workspace))?,
                 Key::FailOn => *fail_on = values.choice(&[FailOn::Error, FailOn::Warning, FailOn::Never])?,
             }
         }
-        Ok(())
+        set_for_each(databases, "--database-mode", &self.database_mode, DatabaseMode::parse, |it| &mut it.mode)?;
+        set_for_each(databases, "--database-reset", &self.database_reset, DatabaseReset::parse, |it| &mut it.reset)
     }
+}
+
+fn set_for_each<T: Copy>(
+    databases: &mut [Setting<Database>],
+    option: &str,
+    text: &Option<String>,
+    parse: fn(&str) -> Result<T, Invalid>,
+    field: fn(&mut Database) -> &mut T,
+) -> Result<(), PolicyError> {
+    let Some(text) = text else { return Ok(()) };
+    let value = parse(text.trim()).map_err(|invalid| invalid.at(option))?;
+    if databases.is_empty() {
+        return Err(Invalid::new("there is no database for it to apply to", "add --database VARIABLE").at(option));
+    }
+    for database in databases {
+        (*field(&mut database.value), database.origin) = (value, Origin::Option);
+    }
+    Ok(())
 }
 
 /// What one layer says about one key: at least one text.

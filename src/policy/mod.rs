@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod closed;
+mod database;
 mod describe;
 mod error;
 mod file;
@@ -27,6 +28,7 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
+pub use database::{Database, DatabaseMode, DatabaseReset};
 pub use error::PolicyError;
 pub use globs::{Globs, literal_prefix};
 pub use host::{Host, Name, Target};

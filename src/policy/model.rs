@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Globs, NetworkPolicy, Setting, Widening};
+use super::{Database, Globs, NetworkPolicy, Setting, Widening};
 use crate::finding::Level;
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,7 @@ pub struct Policy {
     /// The generated tests, relative to the workspace.
     pub tests: Globs,
     pub junit: Globs,
+    pub databases: Vec<Setting<Database>>,
     pub fail_on: Setting<FailOn>,
     /// The policy file, if there is one: absolute, or relative to the workspace.
     pub file: Option<PathBuf>,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::error::{Invalid, PolicyError};
 use super::overlap::{common, folder_covers, names_cover, paths_cover};
-use super::{FailOn, Globs, Key, Mode, NetworkPolicy, Origin, Policy, Preset, Setting, WorkspaceMode};
+use super::{Database, FailOn, Globs, Key, Mode, NetworkPolicy, Origin, Policy, Preset, Setting, WorkspaceMode};
 use super::{format_duration, format_size};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,7 @@ pub(super) fn narrow(
     narrowing.environment(policy, bound);
     narrowing.files(policy, bound);
     narrowing.limits(policy, bound);
+    narrowing.databases(&mut policy.databases, &bound.databases);
     let strictness =
         |fail_on: &FailOn| [FailOn::Warning, FailOn::Error].iter().position(|one| one == fail_on).unwrap_or(2);
     narrowing.single(Key::FailOn, &mut policy.fail_on, &bound.fail_on, strictness, FailOn::to_string);
@@ -117,6 +118,20 @@ impl Narrowing<'_> {
         self.permitting_globs(Key::FilesWrite, &mut files.write, &limit.write, paths_cover);
         self.restricting_globs(Key::FilesHide, &mut files.hide, &limit.hide);
         self.restricting_globs(Key::Tests, &mut policy.tests, &bound.tests);
+    }
+
+    /// A bound that names databases decides them all.
+    fn databases(&mut self, own: &mut Vec<Setting<Database>>, bound: &[Setting<Database>]) {
+        if bound.is_empty() {
+            return;
+        }
+        for added in own.iter().filter(|database| bound.iter().all(|known| known.value != database.value)) {
+            self.report(Key::Databases, added.to_string(), &added.origin);
+        }
+        for gone in bound.iter().filter(|known| own.iter().all(|database| database.variable != known.variable)) {
+            self.report_removal(Key::Databases, gone.variable.clone());
+        }
+        *own = bound.to_vec();
     }
 
     fn limits(&mut self, policy: &mut Policy, bound: &Policy) {

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::database::FIELDS;
 use super::key::Shape;
 use super::{Key, Policy};
 
@@ -25,7 +26,8 @@ impl Policy {
             }
             for value in values {
                 let start = if key.shape() == Shape::Single { format!("{name}:") } else { "  -".into() };
-                lines.push((format!("{indent}{start} {}", scalar(&value)), Some(value.origin)));
+                let text = if key.shape() == Shape::Databases { mapping(&value) } else { scalar(&value) };
+                lines.push((format!("{indent}{start} {text}"), Some(value.origin)));
             }
         }
         let width = lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0).min(48);
@@ -38,6 +40,12 @@ impl Policy {
         }
         text
     }
+}
+
+fn mapping(database: &str) -> String {
+    let fields: Vec<_> =
+        FIELDS.iter().zip(database.split(' ')).map(|(name, value)| format!("{name}: {value}")).collect();
+    format!("{{ {} }}", fields.join(", "))
 }
 
 fn scalar(text: &str) -> String {

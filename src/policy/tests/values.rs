@@ -103,3 +103,19 @@ fn fail_on_trips_at_its_level_and_above() {
     assert_eq!(tripped(FailOn::Error), [false, false, true]);
     assert_eq!(tripped(FailOn::Never), [false; 3]);
 }
+
+#[test]
+fn databases_are_mappings_or_names_and_options_apply_to_all() {
+    let text =
+        "version: 1\ndatabases:\n  - {variable: A_URL, reset: Test}\n  - B_URL\n  - {variable: C, mode: read-only}\n";
+    let mut policy = super::from_file(text).unwrap();
+    let listed = |policy: &crate::policy::Policy| policy.databases.iter().map(|it| it.to_string()).collect::<Vec<_>>();
+    assert_eq!(listed(&policy), ["A_URL copy test", "B_URL copy run", "C read-only run"]);
+    let mut layer = super::options(&[(Key::Databases, "C")]);
+    layer.database_reset = Some("run".into());
+    layer.apply(&mut policy, "/app".as_ref()).unwrap();
+    assert_eq!(listed(&policy), ["A_URL copy run", "B_URL copy run", "C read-only run"]);
+    assert_refused(super::from_file("version: 1\ndatabases:\n  - varible: A\n"), &["p.yml:3", "`variable`"]);
+    let pasted = super::from_options(&[(Key::Databases, "postgres://app:hunter2@db/shop")]).unwrap_err();
+    assert!(pasted.contains("DATABASE_URL") && !pasted.contains("hunter2"), "{pasted}");
+}
