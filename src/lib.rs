@@ -6,6 +6,7 @@ compile_error!("contain-tests is built on Linux namespaces and runs on Linux onl
 mod attribution;
 mod audit;
 mod cli;
+mod database;
 mod finding;
 mod gateway;
 mod github;

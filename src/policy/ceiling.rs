@@ -42,6 +42,7 @@ pub(super) fn apply(
         ));
     }
     let excess = narrow(policy, &ceiling, &|key| ALWAYS_BOUND.contains(&key) || layer.mentions(key))?;
+    policy.network_ceiling = Some(ceiling.network);
     match excess.iter().find(|widening| !widening.is_removal) {
         Some(widening) => Err(refuse(widening.key, &widening.value, &widening.origin, &file.display().to_string())),
         None => Ok(()),

@@ -18,6 +18,7 @@ mod onward;
 mod overlap;
 mod paths;
 mod rule;
+mod server;
 mod setting;
 mod shared;
 mod show;

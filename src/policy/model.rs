@@ -10,6 +10,8 @@ use crate::finding::Level;
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub network: NetworkPolicy,
+    /// The administrator's, which also bounds the servers of `databases`.
+    pub network_ceiling: Option<NetworkPolicy>,
     pub env: EnvPolicy,
     pub files: FilesPolicy,
     pub limits: Limits,

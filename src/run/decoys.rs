@@ -16,7 +16,7 @@ use crate::sys::Beneath;
 /// A value that the policy sets is meant as it is.
 pub fn make(outer: &Outer, policy: &Policy) -> Result<Option<Arc<Decoys>>, Failure> {
     let is_set = |name: &str| policy.env.set.iter().any(|entry| entry.0 == name);
-    Decoys::new(&outer.0, |name| policy.env.decoy.matches(name) && !is_set(name))
+    Decoys::new(&outer.0, |name| policy.env.decoy.matches(name) && !is_set(name) && !policy.is_database(name))
         .map_err(io::Error::other)
         .step("make the decoys")
 }

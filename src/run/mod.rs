@@ -3,6 +3,7 @@
 mod advice;
 mod assemble;
 mod budget;
+mod databases;
 mod decoys;
 mod harvest;
 mod observe;
@@ -114,18 +115,20 @@ impl Run {
         (self.report.command, self.report.commit) =
             (Some(record::command(&request.program)), record::commit(&places, &self.outer));
 
-        let policy =
+        let mut policy =
             (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
         self.report.policy = Some(record::policy(&policy));
 
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
-        if !set.is_empty() {
-            self.redactor = Arc::new(Redactor::new(&self.outer.0, &set));
+        let databases = databases::find(&mut policy, &self.outer)?;
+        let secrets: Vec<_> = set.iter().cloned().chain(databases::passwords(&databases)).collect();
+        if !secrets.is_empty() {
+            self.redactor = Arc::new(Redactor::new(&self.outer.0, &secrets));
         }
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
         let facts =
             prepare::Facts { caller, outer: &self.outer, places: &places, out: &out, policy: &policy, set: &set };
-        let prepared = prepare::prepare(facts, request.program)?;
+        let mut prepared = prepare::prepare(facts, request.program)?;
         self.report.removed_variables.clone_from(&prepared.removed_variables);
 
         let routes = prepare::routes(request.elevate, &prepared.plan.caller, &self.outer);
@@ -135,8 +138,9 @@ impl Run {
             redactor: &self.redactor,
             outer: &self.outer,
             places: &places,
+            databases: &databases,
         };
-        let mut finished = supervise::supervise(&context, &prepared, &routes)?;
+        let mut finished = supervise::supervise(&context, &mut prepared, &routes)?;
         self.can_print = !finished.output_is_stuck;
 
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
@@ -146,7 +150,8 @@ impl Run {
     }
 
     fn fail(&mut self, failure: &Failure) {
-        (self.report.verdict, self.report.exit_code) = (Verdict::Error, failure.exit_code());
+        let verdict = if matches!(failure.cause, Cause::Cancelled(_)) { Verdict::Cancelled } else { Verdict::Error };
+        (self.report.verdict, self.report.exit_code) = (verdict, failure.exit_code());
         self.report.error = Some(failure.text.clone());
     }
 

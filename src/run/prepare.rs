@@ -52,8 +52,10 @@ pub fn prepare(
     let budget =
         Budget::new(&policy.limits, machine_memory(&Membership::current(&mount_table)), on_disk.then_some(free_disk));
 
-    let is_allowed = |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name);
+    let is_allowed =
+        |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name);
     let mut environment = Environment::filter(&outer.0, is_allowed, set);
+    environment.removed.retain(|name| !policy.is_database(name));
     let decoys = decoys::make(outer, policy)?;
     decoys.iter().flat_map(|decoys| decoys.variables()).for_each(|(name, decoy)| environment.plant(name, decoy));
     let dns = DnsSettings::of_runner();

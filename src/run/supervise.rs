@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::Outer;
 use super::budget::Limit;
+use super::databases::{Databases, Shared};
 use super::decoys::OutputSearch;
 use super::observe;
 use super::output::{Heard, Streams};
@@ -20,7 +21,7 @@ use crate::attribution::Outcomes;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::policy::Policy;
-use crate::sandbox::{Ending, Failure, Inside, Route, Sandbox, Step};
+use crate::sandbox::{Cause, Ending, Failure, Inside, Route, Sandbox, Step};
 use crate::secrets::Redactor;
 use crate::sys::sockets;
 
@@ -36,6 +37,7 @@ pub struct Context<'a> {
     pub redactor: &'a Arc<Redactor>,
     pub outer: &'a Outer,
     pub places: &'a Places,
+    pub databases: &'a [Shared],
 }
 
 /// What the other threads tell this one.
@@ -62,18 +64,56 @@ pub struct Finished {
     /// Closed names whose addresses could not be closed.
     pub still_open: Vec<String>,
     pub outcomes: Outcomes,
+    pub warnings: Vec<String>,
 }
 
-pub fn supervise(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Result<Finished, Failure> {
+pub fn supervise(context: &Context<'_>, prepared: &mut Prepared, routes: &[Route]) -> Result<Finished, Failure> {
     // Each relayed connection takes two descriptors.
     let limit = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the event loop")?;
-    tokio::task::LocalSet::new().block_on(&runtime, run(context, prepared, routes))
+    tokio::task::LocalSet::new().block_on(&runtime, run_with_databases(context, prepared, routes))
 }
 
-async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Result<Finished, Failure> {
-    let signals = Signals::new().step("catch signals")?;
+async fn run_with_databases(
+    context: &Context<'_>,
+    prepared: &mut Prepared,
+    routes: &[Route],
+) -> Result<Finished, Failure> {
+    let mut signals = Signals::new().step("catch signals")?;
+    let mut databases = Databases::default();
+    let result = async {
+        databases.open(context, &mut signals).await?;
+        databases.apply(&mut prepared.plan);
+        run(context, prepared, routes, &mut signals).await
+    };
+    match result.await {
+        Ok(mut finished) => {
+            let closed = databases.close(&mut signals, &mut finished.cancelled_by).await;
+            finished.warnings.append(databases.warnings.get_mut());
+            match closed {
+                Err(text) if finished.cancelled_by.is_some() => finished.warnings.push(format!("The run {text}.")),
+                Err(text) => _ = finished.trouble.get_or_insert(Failure::new(Cause::Other, text)),
+                Ok(()) => {}
+            }
+            Ok(finished)
+        }
+        Err(mut failure) => {
+            let mut cancelled_by = if let Cause::Cancelled(signal) = failure.cause { Some(signal) } else { None };
+            if let Err(text) = databases.close(&mut signals, &mut cancelled_by).await {
+                failure.text += &format!("; and {text}");
+            }
+            Err(failure)
+        }
+    }
+}
+
+async fn run(
+    context: &Context<'_>,
+    prepared: &Prepared,
+    routes: &[Route],
+    signals: &mut Signals,
+) -> Result<Finished, Failure> {
     let (sender, news) = mpsc::unbounded_channel();
     let streams = Streams::new(context.outer.under_actions()).step("create the command's pipes")?;
     let (sandbox, inside, (wiring, probes)) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
@@ -112,6 +152,7 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
         packets_unhandled: 0,
         still_open: gateway.still_open.clone(),
         outcomes: Outcomes::default(),
+        warnings: Vec::new(),
     };
     let mut waiter = Waiter { run: finished, signals, news, deadline: started.checked_add(prepared.budget.timeout) };
     waiter.until_the_command_ends().await?;
@@ -126,14 +167,14 @@ async fn run(context: &Context<'_>, prepared: &Prepared, routes: &[Route]) -> Re
     Ok(waiter.run)
 }
 
-struct Waiter {
+struct Waiter<'a> {
     run: Finished,
-    signals: Signals,
+    signals: &'a mut Signals,
     news: UnboundedReceiver<News>,
     deadline: Option<Instant>,
 }
 
-impl Waiter {
+impl Waiter<'_> {
     async fn until_the_command_ends(&mut self) -> Result<(), Failure> {
         let socket = self.run.sandbox.news().try_clone_to_owned();
         let ended = socket.and_then(sockets::watch).step("watch the sandbox")?;
@@ -205,14 +246,14 @@ impl Waiter {
     }
 }
 
-struct Signals([Signal; 3]);
+pub struct Signals([Signal; 3]);
 
 impl Signals {
     fn new() -> std::io::Result<Self> {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
     }
 
-    async fn next(&mut self) -> i32 {
+    pub async fn next(&mut self) -> i32 {
         let [interrupt, terminate, hangup] = &mut self.0;
         tokio::select! {
             _ = interrupt.recv() => libc::SIGINT,

@@ -33,6 +33,7 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
         ("processes", Some(meters.processes.is_some() || !rustix::process::geteuid().is_root())),
         ("kernel-audit", Some(finished.outcomes.kernel_records_lost.is_some())),
         ("cpu-time", policy.limits.cpu_time.as_ref().map(|_| true)),
+        ("database", policy.databases.first().map(|_| true)),
         ("cpus", policy.limits.cpus.as_ref().map(|_| true)),
     ];
     for (name, enforced) in always.into_iter().chain(others) {
@@ -54,6 +55,7 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
             socket.display()
         ));
     }
+    finished.warnings.iter().cloned().for_each(&mut warn);
     finished.inside.skipped.iter().for_each(|failure| warn(format!("Left out of the sandbox: {failure}.")));
     for name in &finished.still_open {
         warn(format!("{name} is closed by name only: the runner's DNS did not give its address in time."));

@@ -12,6 +12,8 @@ pub enum Cause {
     Other,
     CommandNotFound,
     CommandNotRunnable,
+    /// This signal came before the command could start.
+    Cancelled(i32),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +32,7 @@ impl Failure {
             Cause::Privilege | Cause::Other => 125,
             Cause::CommandNotRunnable => 126,
             Cause::CommandNotFound => 127,
+            Cause::Cancelled(signal) => 128 + signal as u8,
         }
     }
 }

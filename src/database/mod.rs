@@ -1,0 +1,69 @@
+//! Gives the tests a stand-in for a shared database: a throw-away copy, or a credential that cannot write.
+
+mod mark;
+pub mod postgres;
+mod url;
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::path::Path;
+
+use tokio::sync::watch;
+
+use crate::policy::Database;
+pub use url::{Engine, Url};
+
+/// What an engine needs to know besides the URL.
+pub struct Request<'a> {
+    pub database: &'a Database,
+    /// The checkout, which is untrusted: no program is taken from it.
+    pub repository: &'a Path,
+    /// The caller's `PATH`.
+    pub path: Option<&'a OsStr>,
+    pub cancelled: watch::Receiver<bool>,
+    /// For the summary.
+    pub warnings: &'a RefCell<Vec<String>>,
+}
+
+impl Request<'_> {
+    /// `open` is never dropped half-way. It wraps its slow steps in this, and drops what it made on any error.
+    async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        let mut cancelled = self.cancelled.clone();
+        tokio::select! {
+            biased;
+            Ok(_) = cancelled.wait_for(|cancelled| *cancelled) => Err("the run was cancelled".into()),
+            result = work => result,
+        }
+    }
+
+    fn warn(&self, text: String) {
+        self.warnings.borrow_mut().push(text);
+    }
+}
+
+/// A stand-in that exists until it is closed.
+pub enum Lease {
+    Postgres(postgres::Lease),
+}
+
+impl Lease {
+    pub async fn open(url: &Url, request: &Request<'_>) -> Result<Self, String> {
+        match url.engine {
+            Engine::Postgres => postgres::Lease::open(url, request).await.map(Self::Postgres),
+            Engine::Mysql | Engine::Sqlite => Err("only PostgreSQL is supported".into()),
+        }
+    }
+
+    /// What the variable holds inside the sandbox.
+    pub fn url(&self) -> String {
+        match self {
+            Self::Postgres(lease) => lease.url(),
+        }
+    }
+
+    pub async fn close(self) -> Result<(), String> {
+        match self {
+            Self::Postgres(lease) => lease.close().await,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Opens a stand-in for each `--database` before the sandbox is built, and closes it on every way out.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::net::ToSocketAddrs;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+
+use super::Outer;
+use super::supervise::{Context, Signals};
+use crate::database::{Lease, Request, Url};
+use crate::gateway::DnsSettings;
+use crate::policy::{Database, Host, Policy};
+use crate::sandbox::{Cause, Failure, Plan};
+
+/// The Actions runner waits 7.5 s after its first signal. The command's own grace comes out of that.
+const AFTER_A_SIGNAL: Duration = Duration::from_secs(5);
+const AFTER_A_CANCELLED_COMMAND: Duration = Duration::from_secs(2);
+const TIME_TO_CLOSE: Duration = Duration::from_secs(60);
+const LEFT_BEHIND: &str = "The next run on that server drops what is left";
+
+/// A database as the policy names it, and its real URL.
+pub struct Shared {
+    database: Database,
+    url: Url,
+}
+
+fn failure(database: &Database, cause: &str) -> Failure {
+    Failure::new(Cause::Other, format!("cannot give the tests a database for {}: {cause}", database.variable))
+}
+
+/// Reads the real URLs, and opens the network to their servers.
+pub fn find(policy: &mut Policy, outer: &Outer) -> Result<Vec<Shared>, Failure> {
+    let databases = policy.databases.clone();
+    let found = databases.into_iter().map(|entry| match read_url(&entry.variable, policy, outer) {
+        Ok(url) => Ok(Shared { database: entry.value, url }),
+        Err(cause) => Err(failure(&entry, &cause)),
+    });
+    found.collect()
+}
+
+fn read_url(variable: &str, policy: &mut Policy, outer: &Outer) -> Result<Url, String> {
+    let url = Url::parse(outer.text(variable).ok_or("the variable is not set; set it to the database's URL")?)?;
+    if let Some(server) = url.target() {
+        let found = (url.host.as_str(), url.port).to_socket_addrs();
+        let addresses: Vec<_> = found.map_err(|error| format!("cannot find {}: {error}", url.host))?.collect();
+        let is_internal =
+            matches!(&server.host, Host::Name(name) if DnsSettings::of_runner().resolves_unasked(name.as_str()));
+        policy.open_database_server(&server, &addresses, is_internal)?;
+    }
+    Ok(url)
+}
+
+/// Names and values for the redactor, which by itself knows a password only in the commoner dialects.
+pub fn passwords(shared: &[Shared]) -> impl Iterator<Item = (String, String)> {
+    shared.iter().filter_map(|it| Some(("PASSWORD".into(), it.url.password.clone()?)))
+}
+
+#[derive(Default)]
+pub struct Databases {
+    pub leases: Vec<(Database, Lease)>,
+    pub warnings: RefCell<Vec<String>>,
+}
+
+impl Databases {
+    /// Whatever the result, `close` must follow.
+    pub async fn open(&mut self, context: &Context<'_>, signals: &mut Signals) -> Result<(), Failure> {
+        let (cancel, cancelled) = watch::channel(false);
+        let mut opening = std::pin::pin!(async {
+            for Shared { database, url } in context.databases {
+                let request = Request {
+                    database,
+                    repository: context.places.repository_root(),
+                    path: context.outer.text("PATH").map(OsStr::new),
+                    cancelled: cancelled.clone(),
+                    warnings: &self.warnings,
+                };
+                let lease = Lease::open(url, &request).await.map_err(|cause| failure(database, &cause))?;
+                self.leases.push((database.clone(), lease));
+            }
+            Ok(())
+        });
+        tokio::select! {
+            biased;
+            opened = &mut opening => opened,
+            signal = signals.next() => {
+                cancel.send_replace(true);
+                _ = tokio::time::timeout(AFTER_A_SIGNAL, opening).await;
+                Err(Failure::new(Cause::Cancelled(signal), "cancelled while a database was being prepared"))
+            }
+        }
+    }
+
+    /// Points each variable at its stand-in, whatever else the policy says of that name.
+    pub fn apply(&self, plan: &mut Plan) {
+        for (database, lease) in &self.leases {
+            plan.environment.retain(|(name, _)| *name != *database.variable);
+            plan.environment.push((database.variable.clone().into(), lease.url().into()));
+        }
+    }
+
+    /// `cancelled_by` is set if a signal arrives meanwhile.
+    pub async fn close(&mut self, signals: &mut Signals, cancelled_by: &mut Option<i32>) -> Result<(), String> {
+        if self.leases.is_empty() {
+            return Ok(());
+        }
+        let closing = join_all(self.leases.drain(..).map(|(database, lease)| async move {
+            lease.close().await.map_err(|cause| format!("{}: {cause}", database.variable))
+        }));
+        let out_of_time = async {
+            match cancelled_by {
+                Some(_) => tokio::time::sleep(AFTER_A_CANCELLED_COMMAND).await,
+                None => {
+                    if let Ok(signal) = tokio::time::timeout(TIME_TO_CLOSE, signals.next()).await {
+                        *cancelled_by = Some(signal);
+                        tokio::time::sleep(AFTER_A_SIGNAL).await;
+                    }
+                }
+            }
+        };
+        let closed = tokio::select! {
+            results = closing => results.into_iter().collect(),
+            () = out_of_time => Err("a database: the server did not answer in time".to_owned()),
+        };
+        closed.map_err(|cause| format!("cannot clean up after {cause}. {LEFT_BEHIND}"))
+    }
+}
