@@ -7,6 +7,7 @@ mod attribution;
 mod audit;
 mod cli;
 mod database;
+mod doctor;
 mod finding;
 mod gateway;
 mod github;

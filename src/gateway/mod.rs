@@ -1,11 +1,15 @@
 //! The sandbox's only way out. It holds each connection's first packet, judges it, and dials on the tests' behalf.
 
 mod background;
+mod dial;
 mod dns;
 mod inspect;
 mod judge;
+mod name_check;
 mod packet;
+mod proxy;
 mod relay;
+mod sniff;
 mod sweep;
 mod tcp;
 mod udp;
@@ -31,6 +35,7 @@ use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
 pub use dns::Settings as DnsSettings;
 pub use judge::EXPECTED;
+pub use proxy::Proxies;
 
 /// How long data that the tests sent just before they ended may take to be delivered.
 const LONGEST_DRAIN: Duration = Duration::from_secs(1);
@@ -51,6 +56,9 @@ pub struct Gateway {
     decoys: Option<Arc<Decoys>>,
     sweep: RefCell<sweep::Sweep>,
     dns: dns::Server,
+    proxies: Proxies,
+    /// Each connection whose requests are rewritten for a proxy holds a clone.
+    forwarded: Rc<()>,
     queues: [AsyncFd<OwnedFd>; 2],
     datagrams: [AsyncFd<OwnedFd>; 3],
     listener: AsyncFd<OwnedFd>,
@@ -73,6 +81,7 @@ impl Gateway {
         wiring: Wiring,
         mut policy: NetworkPolicy,
         dns: DnsSettings,
+        proxies: Proxies,
         audit: Arc<Audit>,
         witness: Rc<dyn Witness>,
         decoys: Option<Arc<Decoys>>,
@@ -88,6 +97,8 @@ impl Gateway {
             decoys,
             sweep: RefCell::default(),
             dns,
+            proxies,
+            forwarded: Rc::default(),
             still_open,
             queues: [watch(near)?, watch(far)?],
             datagrams: [watch(near_udp)?, watch(far_udp)?, watch(dns_udp)?],
@@ -143,10 +154,12 @@ impl Gateway {
         self.sweep.take().finish().into_iter().for_each(|finding| self.audit.finding(finding));
         let lost = self.queues.iter().chain(&self.datagrams).map(|socket| u64::from(sockets::dropped(socket)));
         let unhandled = lost.sum::<u64>() + self.overflow.get();
-        // What was lost on the way to a public address or to DNS may have been a violation.
-        let unjudged = [&self.queues[1], &self.datagrams[1], &self.datagrams[2]].map(sockets::dropped);
-        if let count @ 1.. = unjudged.into_iter().map(u64::from).sum() {
-            let message = "A flood of lookups or of packets to public addresses was dropped before it could be judged";
+        // What was lost beyond the preset, on the way to DNS, or where deny rules apply may have been a violation.
+        let first_lane = usize::from(self.policy.deny.is_empty());
+        let unjudged = self.queues[first_lane..].iter().chain(&self.datagrams[first_lane..]).map(sockets::dropped);
+        if let count @ 1.. = unjudged.map(u64::from).sum() {
+            let message =
+                "Part of a flood of packets was dropped before it could be judged, and may have held violations";
             let finding =
                 Finding::new(Rule::EgressDenied, "(unknown)", message).with_fix("Mock the calls that make the flood.");
             self.audit.finding(Finding { count, ..finding });

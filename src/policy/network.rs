@@ -16,14 +16,19 @@ pub enum Preset {
 }
 
 impl Preset {
+    /// The networks that it allows.
+    pub fn ranges(self) -> &'static [&'static str] {
+        const ALL: &[&str] = &["127.0.0.0/8", "::1/128", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+        match self {
+            Self::Private => ALL,
+            Self::Loopback => &ALL[..2],
+            Self::None => &[],
+        }
+    }
+
     pub(super) fn rules(self) -> impl Iterator<Item = NetRule> {
-        let all = ["localhost", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
-        let count = match self {
-            Self::Private => all.len(),
-            Self::Loopback => 1,
-            Self::None => 0,
-        };
-        all.into_iter().take(count).filter_map(NetRule::of_preset)
+        let loopback = (self != Self::None).then_some("localhost");
+        loopback.into_iter().chain(self.ranges().iter().skip(2).copied()).filter_map(NetRule::of_preset)
     }
 
     fn allows(self, address: IpAddr) -> bool {
@@ -220,7 +225,8 @@ impl NetworkPolicy {
         self.allow.iter().any(|rule| rule.ports().contains(&port))
     }
 
-    fn rules(&self) -> impl Iterator<Item = &NetRule> {
+    /// The allow rules, then the deny rules, then what is closed.
+    pub(super) fn rules(&self) -> impl Iterator<Item = &NetRule> {
         let listed = self.allow.iter().chain(&self.deny).map(|rule| &rule.value);
         listed.chain(self.closed.iter().map(|closed| &closed.rule))
     }
@@ -231,10 +237,7 @@ impl NetworkPolicy {
 
     /// `port_named`: the name behind this address was allowed with exactly this port.
     fn refusal(&self, host: &Host, port: u16, port_named: bool) -> Option<Reason> {
-        let mut forms = vec![host.clone()];
-        if let Host::Address(IpAddr::V6(address)) = host {
-            forms.extend(closed::embedded(*address).map(|inner| Host::Address(inner.into())));
-        }
+        let forms = forms(host);
         let hits = |rule: &NetRule| forms.iter().any(|form| rule.matches(form, port));
         if let Some(rule) = self.deny.iter().find(|rule| hits(rule)) {
             return Some(Reason::Deny(rule.value.clone()));
@@ -248,6 +251,15 @@ impl NetworkPolicy {
         let (why, _) = built_in.into_iter().chain(docker).chain(added).find(|&(_, needs_port)| !opened(needs_port))?;
         Some(Reason::Closed(why.to_owned()))
     }
+}
+
+/// The host, and the IPv4 addresses that it may be translated to.
+pub(super) fn forms(host: &Host) -> Vec<Host> {
+    let mut forms = vec![host.clone()];
+    if let Host::Address(IpAddr::V6(address)) = host {
+        forms.extend(closed::embedded(*address).map(|inner| Host::Address(inner.into())));
+    }
+    forms
 }
 
 /// The host that a connection really reaches: the kernel sends the unspecified address to loopback.
