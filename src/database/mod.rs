@@ -2,6 +2,7 @@
 
 mod mark;
 pub mod postgres;
+pub mod reset;
 mod url;
 
 use std::cell::RefCell;
@@ -59,6 +60,13 @@ impl Lease {
         match self {
             Self::Postgres(lease) => lease.url(),
         }
+    }
+
+    /// The copy, made ready for `--database-reset test`. An engine that cannot do that gives an error.
+    pub async fn resettable(&self, request: &Request<'_>) -> Result<Box<dyn reset::Resettable>, String> {
+        request
+            .unless_cancelled(async { Err("--database-reset test is not offered for this kind of database".into()) })
+            .await
     }
 
     pub async fn close(self) -> Result<(), String> {

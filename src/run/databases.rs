@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::net::ToSocketAddrs;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -10,9 +11,10 @@ use tokio::sync::watch;
 
 use super::Outer;
 use super::supervise::{Context, Signals};
+use crate::database::reset::Resets;
 use crate::database::{Lease, Request, Url};
 use crate::gateway::DnsSettings;
-use crate::policy::{Database, Host, Policy};
+use crate::policy::{Database, DatabaseReset, Host, Policy};
 use crate::sandbox::{Cause, Failure, Plan};
 
 /// The Actions runner waits 7.5 s after its first signal. The command's own grace comes out of that.
@@ -61,6 +63,8 @@ pub fn passwords(shared: &[Shared]) -> impl Iterator<Item = (String, String)> {
 #[derive(Default)]
 pub struct Databases {
     pub leases: Vec<(Database, Lease)>,
+    /// Present if any database is reset after each test.
+    pub resets: Option<Rc<Resets>>,
     pub warnings: RefCell<Vec<String>>,
 }
 
@@ -79,6 +83,10 @@ impl Databases {
                 };
                 let lease = Lease::open(url, &request).await.map_err(|cause| failure(database, &cause))?;
                 self.leases.push((database.clone(), lease));
+                if let (DatabaseReset::Test, Some((_, lease))) = (database.reset, self.leases.last()) {
+                    let copy = lease.resettable(&request).await.map_err(|cause| failure(database, &cause))?;
+                    self.resets.get_or_insert_default().add(&database.variable, copy).await;
+                }
             }
             Ok(())
         });
@@ -106,6 +114,7 @@ impl Databases {
         if self.leases.is_empty() {
             return Ok(());
         }
+        self.resets = None;
         let closing = join_all(self.leases.drain(..).map(|(database, lease)| async move {
             lease.close().await.map_err(|cause| format!("{}: {cause}", database.variable))
         }));

@@ -11,6 +11,7 @@ mod output;
 mod places;
 mod prepare;
 mod record;
+mod resets;
 mod review;
 mod supervise;
 mod verdict;

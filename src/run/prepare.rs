@@ -9,7 +9,7 @@ use super::places::{self, Places};
 use super::{Elevate, Outer, Program, decoys};
 use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
-use crate::policy::{Name, Policy};
+use crate::policy::{DatabaseReset, Name, Policy};
 use crate::sandbox::{self, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Step, Surroundings};
 use crate::secrets::{Decoys, Environment, looks_secret};
 use crate::sys::sockets::{self, Transport};
@@ -68,6 +68,7 @@ pub fn prepare(
         workspace: &places.workspace,
         secrets: &stripped_secrets,
         tmp_per_test: *policy.files.tmp_per_test,
+        database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
     };
     hooks::install(&mut hooks::Installation { config, environment: &mut variables, files: &mut generated });
     let view = sandbox::decide_view(&Surroundings {

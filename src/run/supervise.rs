@@ -12,11 +12,11 @@ use super::Outer;
 use super::budget::Limit;
 use super::databases::{Databases, Shared};
 use super::decoys::OutputSearch;
-use super::observe;
 use super::output::{Heard, Streams};
 use super::places::Places;
 use super::prepare::Prepared;
 use super::watch::{Used, Watch};
+use super::{observe, resets};
 use crate::attribution::Outcomes;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
@@ -85,7 +85,7 @@ async fn run_with_databases(
     let result = async {
         databases.open(context, &mut signals).await?;
         databases.apply(&mut prepared.plan);
-        run(context, prepared, routes, &mut signals).await
+        run(context, prepared, routes, &databases, &mut signals).await
     };
     match result.await {
         Ok(mut finished) => {
@@ -112,6 +112,7 @@ async fn run(
     context: &Context<'_>,
     prepared: &Prepared,
     routes: &[Route],
+    databases: &Databases,
     signals: &mut Signals,
 ) -> Result<Finished, Failure> {
     let (sender, news) = mpsc::unbounded_channel();
@@ -129,6 +130,8 @@ async fn run(
     )
     .await
     .step("start the gateway")?;
+    let resets = databases.resets.as_ref().map(|resets| resets::Service::start(resets, &inside));
+    let resets = resets.transpose().step("listen for database resets")?;
     let inside = Arc::new(inside);
     let watch = Watch::start(&inside, &prepared.budget, context.audit, sender.clone()).step("watch the caps")?;
     let started = Instant::now();
@@ -160,6 +163,9 @@ async fn run(
     waiter.run.used = watch.finish(waiter.run.ending.as_ref());
     while let Ok(news) = waiter.news.try_recv() {
         waiter.hear(news);
+    }
+    if let Some(resets) = resets {
+        resets.finish(&mut waiter.run).await;
     }
     waiter.run.packets_unhandled = gateway.finish().await;
     waiter.run.outcomes = attribution.finish();

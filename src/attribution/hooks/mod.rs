@@ -24,6 +24,8 @@ pub struct Config<'a> {
     pub secrets: &'a [String],
     /// Whether each test, and each worker process, gets a temporary folder of its own.
     pub tmp_per_test: bool,
+    /// Whether the supervisor resets a database after each test.
+    pub database_reset: bool,
 }
 
 /// What installing the hooks may look at and change.

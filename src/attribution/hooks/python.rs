@@ -15,8 +15,8 @@ macro_rules! parts {
 
 #[rustfmt::skip]
 const PARTS: &[(&str, &str)] = &parts![
-    "__init__", "children", "events", "for_pytest", "for_unittest", "imports", "journal", "lifecycle", "origin",
-    "questions", "temporary", "threads", "variables"
+    "__init__", "children", "databases", "events", "for_pytest", "for_unittest", "imports", "journal", "lifecycle",
+    "origin", "questions", "temporary", "threads", "variables"
 ];
 const STARTER: &str = include_str!("python/sitecustomize.py");
 /// For a project whose own `sitecustomize`, on `PYTHONPATH`, shadows ours.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pluggy import HookimplMarker
 
-from . import disguised, lifecycle, quietly, temporary
+from . import CONFIG, disguised, lifecycle, load, quietly, temporary
 from .journal import send
 from .origin import Owner, located, work_for
 
@@ -140,6 +140,8 @@ def attach(config_module: Any) -> None:
         if not lifecycle.is_inner_run():
             temporary.use_shared()
             plugins.register(Plugin(), "contain-tests")
+            if CONFIG["database_reset"]:
+                plugins.register(load("databases").Plugin(), "contain-tests-databases")
 
     def initialise(self: object, *args: object, **keywords: object) -> None:
         original(self, *args, **keywords)
