@@ -1,8 +1,10 @@
 //! Gives the tests a stand-in for a shared database: a throw-away copy, or a credential that cannot write.
 
 mod mark;
+mod mysql;
 pub mod postgres;
 pub mod reset;
+mod sqlite;
 mod url;
 
 use std::cell::RefCell;
@@ -19,6 +21,11 @@ pub struct Request<'a> {
     pub database: &'a Database,
     /// The checkout, which is untrusted: no program is taken from it.
     pub repository: &'a Path,
+    /// Whether a link in the checkout takes the first path to the second, outside it.
+    pub leads_out_of_checkout: &'a dyn Fn(&Path, &Path) -> bool,
+    pub cwd: &'a Path,
+    /// A folder for temporary files.
+    pub scratch: &'a Path,
     /// The caller's `PATH`.
     pub path: Option<&'a OsStr>,
     pub cancelled: watch::Receiver<bool>,
@@ -45,13 +52,16 @@ impl Request<'_> {
 /// A stand-in that exists until it is closed.
 pub enum Lease {
     Postgres(postgres::Lease),
+    Mysql(Box<mysql::Lease>),
+    Sqlite(Box<sqlite::Lease>),
 }
 
 impl Lease {
     pub async fn open(url: &Url, request: &Request<'_>) -> Result<Self, String> {
         match url.engine {
             Engine::Postgres => postgres::Lease::open(url, request).await.map(Self::Postgres),
-            Engine::Mysql | Engine::Sqlite => Err("only PostgreSQL is supported".into()),
+            Engine::Mysql => mysql::Lease::open(url, request).await.map(|lease| Self::Mysql(lease.into())),
+            Engine::Sqlite => sqlite::Lease::open(url, request).await.map(|lease| Self::Sqlite(lease.into())),
         }
     }
 
@@ -59,19 +69,31 @@ impl Lease {
     pub fn url(&self) -> String {
         match self {
             Self::Postgres(lease) => lease.url(),
+            Self::Mysql(lease) => lease.url(),
+            Self::Sqlite(lease) => lease.url(),
         }
     }
 
-    /// The copy, made ready for `--database-reset test`. An engine that cannot do that gives an error.
-    pub async fn resettable(&self, request: &Request<'_>) -> Result<Box<dyn reset::Resettable>, String> {
-        request
-            .unless_cancelled(async { Err("--database-reset test is not offered for this kind of database".into()) })
-            .await
+    /// The copy, made ready for `--database-reset test`. SQLite has none here: the hook itself resets its file.
+    pub async fn resettable(&self, request: &Request<'_>) -> Result<Option<Box<dyn reset::Resettable>>, String> {
+        match self {
+            Self::Postgres(_) => {
+                request
+                    .unless_cancelled(async {
+                        Err("--database-reset test is not offered for this kind of database".into())
+                    })
+                    .await
+            }
+            Self::Mysql(lease) => lease.resettable().map(Some),
+            Self::Sqlite(_) => Ok(None),
+        }
     }
 
     pub async fn close(self) -> Result<(), String> {
         match self {
             Self::Postgres(lease) => lease.close().await,
+            Self::Mysql(lease) => lease.close().await,
+            Self::Sqlite(_) => Ok(()),
         }
     }
 }

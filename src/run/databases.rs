@@ -3,19 +3,21 @@
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::net::ToSocketAddrs;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::Outer;
+use super::prepare::Prepared;
 use super::supervise::{Context, Signals};
+use super::{Outer, places};
 use crate::database::reset::Resets;
 use crate::database::{Lease, Request, Url};
 use crate::gateway::DnsSettings;
 use crate::policy::{Database, DatabaseReset, Host, Policy};
-use crate::sandbox::{Cause, Failure, Plan};
+use crate::sandbox::{Cause, Failure, Inside};
 
 /// The Actions runner waits 7.5 s after its first signal. The command's own grace comes out of that.
 const AFTER_A_SIGNAL: Duration = Duration::from_secs(5);
@@ -70,7 +72,7 @@ pub struct Databases {
 
 impl Databases {
     /// Whatever the result, `close` must follow.
-    pub async fn open(&mut self, context: &Context<'_>, signals: &mut Signals) -> Result<(), Failure> {
+    pub async fn open(&mut self, context: &Context<'_>, scratch: &Path, signals: &mut Signals) -> Result<(), Failure> {
         let (cancel, cancelled) = watch::channel(false);
         let mut opening = std::pin::pin!(async {
             for Shared { database, url } in context.databases {
@@ -78,6 +80,9 @@ impl Databases {
                     database,
                     repository: context.places.repository_root(),
                     path: context.outer.text("PATH").map(OsStr::new),
+                    leads_out_of_checkout: &|given, real| places::leads_out_of_checkout(given, real, context.outer),
+                    cwd: &context.places.cwd,
+                    scratch,
                     cancelled: cancelled.clone(),
                     warnings: &self.warnings,
                 };
@@ -85,7 +90,10 @@ impl Databases {
                 self.leases.push((database.clone(), lease));
                 if let (DatabaseReset::Test, Some((_, lease))) = (database.reset, self.leases.last()) {
                     let copy = lease.resettable(&request).await.map_err(|cause| failure(database, &cause))?;
-                    self.resets.get_or_insert_default().add(&database.variable, copy).await;
+                    let resets = self.resets.get_or_insert_default();
+                    if let Some(copy) = copy {
+                        resets.add(&database.variable, copy).await;
+                    }
                 }
             }
             Ok(())
@@ -102,11 +110,25 @@ impl Databases {
     }
 
     /// Points each variable at its stand-in, whatever else the policy says of that name.
-    pub fn apply(&self, plan: &mut Plan) {
+    pub fn apply(&self, Prepared { plan, database_files, .. }: &mut Prepared) {
         for (database, lease) in &self.leases {
             plan.environment.retain(|(name, _)| *name != *database.variable);
             plan.environment.push((database.variable.clone().into(), lease.url().into()));
+            if let Lease::Sqlite(lease) = lease {
+                plan.add_scratch_folder(lease.folder(), lease.is_writable);
+                database_files.extend(lease.real_files());
+            }
         }
+    }
+
+    /// Puts the stand-ins that are files into a sandbox that has not started yet.
+    pub fn deliver(&self, inside: &Inside) -> Result<(), Failure> {
+        self.leases.iter().try_for_each(|(database, lease)| match lease {
+            Lease::Sqlite(lease) => {
+                lease.deliver(&inside.scratch).map_err(|error| failure(database, &error.to_string()))
+            }
+            _ => Ok(()),
+        })
     }
 
     /// `cancelled_by` is set if a signal arrives meanwhile.

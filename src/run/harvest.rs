@@ -67,6 +67,7 @@ pub fn harvest(
         policy,
         audit,
         own_program,
+        database_files: &prepared.database_files,
         decoys: prepared.decoys.as_ref(),
         room: prepared.budget.disk,
         edited: BTreeMap::new(),
@@ -86,6 +87,7 @@ struct Harvester<'a> {
     policy: &'a Policy,
     audit: &'a Audit,
     own_program: PathBuf,
+    database_files: &'a [PathBuf],
     decoys: Option<&'a Arc<Decoys>>,
     room: u64,
     /// Existing paths that changed and are not kept, relative to the repository's root.
@@ -102,6 +104,9 @@ impl Harvester<'_> {
         let is_wanted = write.covers(path) || (change == Change::Unreadable && write.covers(&path.join("any")));
         // A later step runs this program with the token.
         let may_keep = || !keep::is_never_kept(path) && self.places.workspace.join(path) != self.own_program;
+        if is_wanted && self.database_files.iter().any(|file| self.places.workspace.join(path).starts_with(file)) {
+            return self.note(format!("{} was not kept: it is part of a shared database.", path.display()));
+        }
         if is_wanted && may_keep() {
             return self.keep(path, change);
         }

@@ -45,7 +45,7 @@ impl Places {
 
 /// Whether `given`, which resolves to `resolved`, passes through a link that a pull request could have made,
 /// and ends outside the checkout or among git's and the workflows' own files.
-fn leads_out_of_checkout(given: &Path, resolved: &Path, outer: &Outer) -> bool {
+pub fn leads_out_of_checkout(given: &Path, resolved: &Path, outer: &Outer) -> bool {
     let job_folder = outer.text("GITHUB_WORKSPACE").and_then(|folder| Path::new(folder).canonicalize().ok());
     // A trailing slash or dot would make the last link look like the folder that it leads to.
     let given: PathBuf = given.components().collect();

@@ -34,6 +34,8 @@ pub struct Prepared {
     pub dns: DnsSettings,
     pub masked: Vec<PathBuf>,
     pub credentials: Vec<PathBuf>,
+    /// Shared SQLite databases, which no kept output may replace.
+    pub database_files: Vec<PathBuf>,
     pub removed_variables: Vec<String>,
     pub stripped_secrets: Vec<String>,
     pub decoys: Option<Arc<Decoys>>,
@@ -112,6 +114,7 @@ pub fn prepare(
         dns,
         masked: view.masked,
         credentials: view.credentials,
+        database_files: Vec::new(),
         removed_variables: environment.removed,
         stripped_secrets,
     })

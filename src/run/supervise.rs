@@ -83,8 +83,8 @@ async fn run_with_databases(
     let mut signals = Signals::new().step("catch signals")?;
     let mut databases = Databases::default();
     let result = async {
-        databases.open(context, &mut signals).await?;
-        databases.apply(&mut prepared.plan);
+        databases.open(context, &prepared.plan.scratch.path, &mut signals).await?;
+        databases.apply(prepared);
         run(context, prepared, routes, &databases, &mut signals).await
     };
     match result.await {
@@ -118,6 +118,7 @@ async fn run(
     let (sender, news) = mpsc::unbounded_channel();
     let streams = Streams::new(context.outer.under_actions()).step("create the command's pipes")?;
     let (sandbox, inside, (wiring, probes)) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
+    databases.deliver(&inside)?;
     let attribution = observe::attribution(context, prepared, &inside, probes).step("start the observers")?;
     let network = context.policy.network.clone();
     let gateway = Gateway::new(

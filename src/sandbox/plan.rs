@@ -32,9 +32,19 @@ impl Plan {
             Content::Folder { masks, .. } => {
                 !masks.iter().any(|mask| mask.text.is_none() && path.starts_with(mount.path.join(&mask.path)))
             }
-            Content::Fresh { .. } | Content::Empty => path == mount.path,
+            Content::Fresh { .. } | Content::Supplied { .. } | Content::Empty => path == mount.path,
             _ => true,
         })
+    }
+
+    /// Shows the scratch folder's folder `name` at a path that no other mount lies above.
+    pub fn add_scratch_folder(&mut self, (path, name): (&str, &str), is_writable: bool) {
+        let name = name.into();
+        let content = if is_writable { Content::Fresh { name, mode: 0o700 } } else { Content::Supplied { name } };
+        let mount = Mount { path: path.into(), content, optional: false };
+        if !self.mounts.contains(&mount) {
+            self.mounts.push(mount);
+        }
     }
 
     /// Whether the tests may write at this path, as far as the mounts go.
@@ -105,6 +115,10 @@ pub enum Content {
     Fresh {
         name: String,
         mode: u32,
+    },
+    /// A folder of the scratch folder that the supervisor fills, and that the tests can only read.
+    Supplied {
+        name: String,
     },
     /// A read-only folder that holds nothing but the mounts beneath it.
     Empty,

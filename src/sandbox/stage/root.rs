@@ -116,6 +116,10 @@ impl<'a> Builder<'a> {
                 let folder = self.layers.scratch.make_folder(Path::new(name), *mode)?;
                 self.attach_folder(copy_mount(&folder, HARMLESS)?, path).map(drop)
             }
+            Content::Supplied { name } => {
+                let folder = self.layers.scratch.make_folder(Path::new(name), 0o700)?;
+                self.attach_folder(copy_mount(&folder, HARMLESS | READ_ONLY)?, path).map(drop)
+            }
             Content::Empty => self.add_empty(path),
             Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, self.plan),
             Content::Sys => kernel_folders::sys(&self.root.make_folder(place, 0o755)?),

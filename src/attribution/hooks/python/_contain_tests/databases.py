@@ -10,7 +10,7 @@ from _socket import AF_UNIX, SHUT_WR, socket
 
 from pluggy import HookimplMarker
 
-from . import WRITABLE_FOLDER, quietly
+from . import WRITABLE_FOLDER, Real, load, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SUPERVISOR = f"{WRITABLE_FOLDER}/databases"
+SQLITE_COPIES = "/.contain-tests/sqlite/to-reset"
 around = HookimplMarker("pytest")(hookwrapper=True, tryfirst=True)
 
 
@@ -33,6 +34,7 @@ class Plugin:
         # Whether code that belongs to no single test has run since the seed was last noted.
         self.seed_may_differ = True
         self.is_in_test = False
+        self.sqlite = load("sqlite_copies").Copies(SQLITE_COPIES) if Real.access(SQLITE_COPIES, os.F_OK) else None
         if self.worker:
             quietly(self.use_own_copies)()
 
@@ -52,7 +54,10 @@ class Plugin:
         if status != "ok":
             self.problem = f"contain-tests: {' '.join(lines)}"
             raise DatabaseResetError(self.problem)
-        return lines
+        try:
+            return lines + (self.sqlite.carry_out(request, self.worker) if self.sqlite else [])
+        except Exception as error:
+            raise DatabaseResetError(f"contain-tests: cannot reset a SQLite database: {error}") from None
 
     def use_own_copies(self) -> None:
         urls = [url.partition("://")[2] or url for url in self.ask("copy")]
