@@ -51,7 +51,7 @@ fn read_url(variable: &str, policy: &mut Policy, outer: &Outer) -> Result<Url, S
         let found = (url.host.as_str(), url.port).to_socket_addrs();
         let addresses: Vec<_> = found.map_err(|error| format!("cannot find {}: {error}", url.host))?.collect();
         let is_internal =
-            matches!(&server.host, Host::Name(name) if DnsSettings::of_runner().resolves_unasked(name.as_str()));
+            matches!(&server.host, Host::Name(name) if DnsSettings::of_runner().is_internal(name.as_str()));
         policy.open_database_server(&server, &addresses, is_internal)?;
     }
     Ok(url)

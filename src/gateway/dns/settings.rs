@@ -78,11 +78,6 @@ impl Settings {
         }
         [("/etc/resolv.conf".into(), resolv_conf), ("/etc/hosts".into(), hosts)]
     }
-
-    /// Whether the `private` preset resolves this name with no rule.
-    pub fn resolves_unasked(&self, name: &str) -> bool {
-        matches!(super::classify::kind(name, self), super::classify::Kind::Internal)
-    }
 }
 
 #[cfg(test)]
