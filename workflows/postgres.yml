@@ -1,4 +1,4 @@
-# Generated tests against a Postgres service that lives as long as the job.
+# Generated tests against their own copy of a Postgres database.
 name: Generated tests
 
 on: pull_request
@@ -12,9 +12,12 @@ jobs:
     permissions:
       contents: read
       checks: write # posts the check and its annotations
+    env:
+      DATABASE_URL: postgres://postgres:throw-away-admin@localhost:5432/postgres
     services:
       postgres:
-        image: postgres:17 # zizmor: ignore[unpinned-images] pin it to the digest that you have reviewed
+        # No newer than the runner's pg_dump, or else install postgresql-client-N first.
+        image: postgres:16 # zizmor: ignore[unpinned-images] pin it to the digest that you have reviewed
         env:
           POSTGRES_PASSWORD: throw-away-admin
         ports: ["5432:5432"]
@@ -29,17 +32,13 @@ jobs:
           python-version: "3.13"
       - run: pip install -r requirements.txt
 
-      # A superuser can run programs on the server, which is outside the sandbox. The tests get a plain role.
-      - name: Create the tests' role and database
-        env:
-          PGPASSWORD: throw-away-admin
-        run: >-
-          psql --host localhost --username postgres --set ON_ERROR_STOP=1
-          --command "CREATE ROLE tests LOGIN PASSWORD 'throw-away-tests'"
-          --command "CREATE DATABASE tests OWNER tests"
+      # Stands for whatever prepares the database. The tests' copy starts from the result.
+      - name: Migrate and seed
+        run: psql "$DATABASE_URL" --set ON_ERROR_STOP=1 --file schema.sql
 
+      # Inside, DATABASE_URL names a throw-away copy and a plain role. The tests never see the superuser's password.
       - uses: org/contain-tests@v1
         with:
           run: pytest generated-tests/ --junitxml=junit.xml
-          network: loopback
-          env: DATABASE_URL=postgres://tests:throw-away-tests@localhost:5432/tests
+          network: none
+          database: DATABASE_URL

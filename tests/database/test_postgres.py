@@ -1,5 +1,6 @@
 """PostgreSQL: copies, read-only roles, TLS and cleaning up, against a real server."""
 
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -71,20 +72,30 @@ def test_a_copy_has_everything_and_the_shared_database_is_untouched(check, postg
     """)
     app, grants = postgres.connect(), postgres.sql(GRANTS)
     app.cursor().execute("BEGIN; INSERT INTO postgres.own VALUES (6)")
-    run = check({
-        "INSERT INTO users DEFAULT VALUES RETURNING id": 4,
-        "SELECT count(*) FROM orders WHERE name = 'aB'": 1,
-        "SELECT earth() > 0": True,
-        "SELECT * FROM total": 6,
-        "SELECT sum(\"?column?\") FROM own": 5,
-        "SELECT obj_description('users'::regclass)": "people",
-        "SHOW app.tenant": "a='b",
-        "ALTER TABLE users ADD name text; DROP TABLE users CASCADE; DROP EXTENSION citext CASCADE": "done",
-        "DROP SCHEMA public CASCADE; CREATE SCHEMA public": "done",
-    })
+    run = check(
+        {
+            "INSERT INTO users DEFAULT VALUES RETURNING id": 4,
+            "SELECT count(*) FROM orders WHERE name = 'aB'": 1,
+            "SELECT earth() > 0": True,
+            "SELECT * FROM total": 6,
+            'SELECT sum("?column?") FROM own': 5,
+            "SELECT obj_description('users'::regclass)": "people",
+            "SHOW app.tenant": "a='b",
+            "ALTER TABLE users ADD name text; DROP TABLE users CASCADE; DROP EXTENSION citext CASCADE": "done",
+            "DROP SCHEMA public CASCADE; CREATE SCHEMA public": "done",
+        }
+    )
     assert run.report["controls"]["database"] == "enforced" and "Left out" not in run.text
     assert postgres.sql(COUNT) == [(3,)] and postgres.sql(GRANTS) == grants
     app.cursor().execute("COMMIT")
+
+
+def test_the_servers_own_database_and_a_jdbc_url(job, postgres):
+    url = f"jdbc:postgresql://localhost:{postgres.port}/postgres?user=postgres&password={PASSWORD}&currentSchema=shop"
+    run = job.contain(job.probe("answer(os.environ['DATABASE_URL'].split('&'))"), *DATABASE, env={"DATABASE_URL": url})
+    place, password, rest = run.answer
+    assert re.fullmatch(rf"jdbc:postgresql://localhost:{postgres.port}/(contain_tests_\w+)\?user=\1", place)
+    assert password.startswith("password=") and rest == "currentSchema=shop" and postgres.names() == ONLY_SHARED
 
 
 def test_the_role_has_no_way_out_of_its_copy(check, postgres):
@@ -96,16 +107,18 @@ def test_the_role_has_no_way_out_of_its_copy(check, postgres):
     """)
     here = "(SELECT oid FROM pg_database WHERE datname = current_database())"
     try:
-        run = check({
-            COUNT: 3,
-            "SELECT rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication FROM pg_roles WHERE rolname = user": False,
-            "SELECT count(*) FROM pg_roles WHERE pg_has_role(oid, 'MEMBER') AND rolname NOT IN (user, 'pg_database_owner')": 0,
-            "SELECT has_function_privilege('pg_read_file(text)', 'EXECUTE')": False,
-            "SELECT has_function_privilege('dblink_connect(text)', 'EXECUTE')": False,
-            "SELECT (SELECT count(*) FROM pg_foreign_server) + (SELECT count(*) FROM pg_user_mappings)": 0,
-            f"SELECT count(subname) FROM pg_subscription WHERE subdbid = {here}": 0,
-            "SELECT * FROM near": NO_TABLE,
-        })
+        run = check(
+            {
+                COUNT: 3,
+                "SELECT rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication FROM pg_roles WHERE rolname = user": False,
+                "SELECT count(*) FROM pg_roles WHERE pg_has_role(oid, 'MEMBER') AND rolname NOT IN (user, 'pg_database_owner')": 0,
+                "SELECT has_function_privilege('pg_read_file(text)', 'EXECUTE')": False,
+                "SELECT has_function_privilege('dblink_connect(text)', 'EXECUTE')": False,
+                "SELECT (SELECT count(*) FROM pg_foreign_server) + (SELECT count(*) FROM pg_user_mappings)": 0,
+                f"SELECT count(subname) FROM pg_subscription WHERE subdbid = {here}": 0,
+                "SELECT * FROM near": NO_TABLE,
+            }
+        )
     finally:
         postgres.sql("ALTER SUBSCRIPTION feed SET (slot_name = NONE); DROP SUBSCRIPTION feed")
     assert "server other; foreign table public.remote; view public.near" in run.text
@@ -125,7 +138,9 @@ def test_two_runs_at_once_each_drop_the_same_table(start, postgres):
 
 @pytest.mark.parametrize("mode", ["copy", "read-only"])
 def test_an_account_that_is_no_superuser(check, start, postgres, mode):
-    postgres.sql(f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; ALTER TABLE users OWNER TO app; CREATE EXTENSION citext")
+    postgres.sql(
+        f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; ALTER TABLE users OWNER TO app; CREATE EXTENSION citext"
+    )
     refused(start([], "--database-mode", mode, url=postgres.url(user="app")), "ALTER ROLE app CREATEROLE")
     postgres.sql("ALTER ROLE app CREATEDB CREATEROLE")
     dropped = "done" if mode == "copy" else READ_ONLY_TRANSACTION
@@ -133,7 +148,9 @@ def test_an_account_that_is_no_superuser(check, start, postgres, mode):
 
 
 def test_read_only_whatever_the_session_sets(check, postgres):
-    postgres.sql("CREATE SCHEMA shop; CREATE TABLE shop.orders AS SELECT 7; ALTER DATABASE shared SET search_path = shop, public")
+    postgres.sql(
+        "CREATE SCHEMA shop; CREATE TABLE shop.orders AS SELECT 7; ALTER DATABASE shared SET search_path = shop, public"
+    )
     grants = postgres.sql(GRANTS)
     writes = ["DELETE FROM users", "TRUNCATE users", "SELECT nextval('users_id_seq')", "CREATE TABLE t ()"]
     expected = {COUNT: 3, "SELECT * FROM orders": 7, "SELECT count(*) FROM pg_authid": DENIED}

@@ -104,7 +104,9 @@ class Mariadb:
     def sql(self, statement, database="shared"):
         """The rows, as text."""
         client = ["mariadb", "--no-defaults", "-S", self.socket, "-u", "root", "-NB", database]
-        return [tuple(row.split("\t")) for row in subprocess.check_output(client, input=statement, text=True).splitlines()]
+        return [
+            tuple(row.split("\t")) for row in subprocess.check_output(client, input=statement, text=True).splitlines()
+        ]
 
     def names(self):
         """The databases and accounts, apart from the server's own."""

@@ -41,6 +41,7 @@ impl Tls {
             _ => return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()),
         };
         let authorities = mode.starts_with("verify").then(|| authorities_file(file)).transpose()?;
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger C build")]
         let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Verifier {
             trusted: authorities.as_ref().map(read_certificates).transpose()?,
