@@ -66,7 +66,8 @@ def test_a_copy_has_everything_and_the_shared_database_is_untouched(check, postg
         CREATE EXTENSION cube SCHEMA tools; CREATE EXTENSION earthdistance SCHEMA tools; CREATE EXTENSION citext;
         CREATE TABLE "My shop".orders (name citext, size tools.cube); INSERT INTO "My shop".orders VALUES ('Ab');
         CREATE FUNCTION twice(int) RETURNS int LANGUAGE sql RETURN $1 * 2; COMMENT ON TABLE users IS 'people';
-        CREATE MATERIALIZED VIEW total AS SELECT twice(count(*)::int) FROM users; CREATE TYPE span AS RANGE (subtype = int);
+        CREATE MATERIALIZED VIEW total AS SELECT twice(count(*)::int) FROM users;
+        CREATE TYPE span AS RANGE (subtype = int);
         ALTER DATABASE shared SET search_path = "$user", "My shop", public, tools;
         ALTER DATABASE shared SET app.tenant = 'weak'; ALTER ROLE postgres IN DATABASE shared SET app.tenant = 'a=''b'
     """)
@@ -103,15 +104,17 @@ def test_the_role_has_no_way_out_of_its_copy(check, postgres):
         CREATE EXTENSION postgres_fdw; CREATE EXTENSION dblink; CREATE SERVER other FOREIGN DATA WRAPPER postgres_fdw;
         CREATE USER MAPPING FOR PUBLIC SERVER other OPTIONS (password '{PASSWORD}');
         CREATE FOREIGN TABLE remote (id int) SERVER other; CREATE VIEW near AS SELECT * FROM remote;
-        COMMENT ON VIEW near IS 'remote rows'; CREATE SUBSCRIPTION feed CONNECTION '' PUBLICATION p WITH (connect = false)
+        COMMENT ON VIEW near IS 'remote rows';
+        CREATE SUBSCRIPTION feed CONNECTION '' PUBLICATION p WITH (connect = false)
     """)
+    me = "FROM pg_roles WHERE rolname = user"
     here = "(SELECT oid FROM pg_database WHERE datname = current_database())"
     try:
         run = check(
             {
                 COUNT: 3,
-                "SELECT rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication FROM pg_roles WHERE rolname = user": False,
-                "SELECT count(*) FROM pg_roles WHERE pg_has_role(oid, 'MEMBER') AND rolname NOT IN (user, 'pg_database_owner')": 0,
+                f"SELECT rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication {me}": False,
+                f"SELECT count(*) FROM pg_auth_members WHERE member = (SELECT oid {me})": 0,
                 "SELECT has_function_privilege('pg_read_file(text)', 'EXECUTE')": False,
                 "SELECT has_function_privilege('dblink_connect(text)', 'EXECUTE')": False,
                 "SELECT (SELECT count(*) FROM pg_foreign_server) + (SELECT count(*) FROM pg_user_mappings)": 0,
