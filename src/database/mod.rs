@@ -77,13 +77,7 @@ impl Lease {
     /// The copy, made ready for `--database-reset test`. SQLite has none here: the hook itself resets its file.
     pub async fn resettable(&self, request: &Request<'_>) -> Result<Option<Box<dyn reset::Resettable>>, String> {
         match self {
-            Self::Postgres(_) => {
-                request
-                    .unless_cancelled(async {
-                        Err("--database-reset test is not offered for this kind of database".into())
-                    })
-                    .await
-            }
+            Self::Postgres(lease) => request.unless_cancelled(lease.resettable()).await.map(Some),
             Self::Mysql(lease) => lease.resettable().map(Some),
             Self::Sqlite(_) => Ok(None),
         }

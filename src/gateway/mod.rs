@@ -7,6 +7,9 @@ mod inspect;
 mod judge;
 mod name_check;
 mod packet;
+mod postgres;
+mod postgres_servers;
+mod postgres_wire;
 mod proxy;
 mod relay;
 mod sniff;
@@ -35,6 +38,7 @@ use crate::sys::sockets::{self, watch};
 use crate::sys::wiring::Wiring;
 pub use dns::Settings as DnsSettings;
 pub use judge::EXPECTED;
+pub use postgres_servers::{GuardedServer, UpstreamTls};
 pub use proxy::Proxies;
 
 /// How long data that the tests sent just before they ended may take to be delivered.
@@ -54,6 +58,7 @@ pub struct Gateway {
     witness: Rc<dyn Witness>,
     curiosity: judge::Curiosity,
     decoys: Option<Arc<Decoys>>,
+    postgres: postgres_servers::Servers,
     sweep: RefCell<sweep::Sweep>,
     dns: dns::Server,
     proxies: Proxies,
@@ -79,7 +84,7 @@ pub struct Gateway {
 impl Gateway {
     pub async fn new(
         wiring: Wiring,
-        mut policy: NetworkPolicy,
+        (mut policy, guarded): (NetworkPolicy, Vec<Rc<dyn GuardedServer>>),
         dns: DnsSettings,
         proxies: Proxies,
         audit: Arc<Audit>,
@@ -95,6 +100,7 @@ impl Gateway {
             witness,
             curiosity: judge::Curiosity::new(),
             decoys,
+            postgres: postgres_servers::Servers::new(guarded),
             sweep: RefCell::default(),
             dns,
             proxies,

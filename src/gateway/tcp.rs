@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 
 use super::dial::Dialled;
 use super::inspect::Inspection;
+use super::judge::Attempt;
 use super::packet::{Syn, Unreachable};
 use super::proxy::EchoGuard;
 use super::relay::Inspect;
@@ -26,6 +27,7 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 struct Server {
     stream: TcpStream,
+    attempt: Box<Attempt>,
     inspection: Option<Box<Inspection>>,
     echo_guard: Option<EchoGuard>,
 }
@@ -98,7 +100,8 @@ impl Gateway {
                 Some(attempt) => match gateway.dial(&attempt).await {
                     Ok(Dialled { stream, way, echo_guard }) => {
                         let inspection = gateway.inspection(&attempt, Some(way));
-                        gateway.release(held, Some(Server { stream, inspection, echo_guard }));
+                        let server = Server { stream, attempt: attempt.clone().into(), inspection, echo_guard };
+                        gateway.release(held, Some(server));
                         gateway.sweep.borrow_mut().answered(flow.to);
                         gateway.reached(&attempt);
                     }
@@ -153,11 +156,13 @@ impl Gateway {
         let Some(Pending::Released(server, _)) = self.connections.pending.borrow_mut().remove(&flow) else {
             return Ok(());
         };
-        let (client, gateway, delivery) = (TcpStream::from_std(client)?, self.clone(), self.undelivered.begin());
+        let (mut client, gateway, delivery) = (TcpStream::from_std(client)?, self.clone(), self.undelivered.begin());
         self.connections.open.set(self.connections.open.get() + 1);
         tokio::task::spawn_local(async move {
             match server {
-                Some(Server { stream, inspection, echo_guard }) => {
+                Some(Server { mut stream, attempt, mut inspection, echo_guard }) => 'relay: {
+                    let gate = gateway.gate(attempt, [&mut client, &mut stream], &mut inspection, delivery);
+                    let Some(delivery) = gate.await else { break 'relay };
                     let gateway = &gateway;
                     let mut outward =
                         inspection.map(|mut it| move |bytes: &[u8]| gateway.inspect_stream(&mut it, bytes));

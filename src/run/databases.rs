@@ -10,12 +10,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
+use super::gate::Guarded;
 use super::prepare::Prepared;
 use super::supervise::{Context, Signals};
 use super::{Outer, places};
 use crate::database::reset::Resets;
 use crate::database::{Lease, Request, Url};
-use crate::gateway::DnsSettings;
+use crate::gateway::{DnsSettings, GuardedServer};
 use crate::policy::{Database, DatabaseReset, Host, Policy};
 use crate::sandbox::{Cause, Failure, Inside};
 
@@ -65,6 +66,7 @@ pub fn passwords(shared: &[Shared]) -> impl Iterator<Item = (String, String)> {
 #[derive(Default)]
 pub struct Databases {
     pub leases: Vec<(Database, Lease)>,
+    pub guarded: Vec<Rc<dyn GuardedServer>>,
     /// Present if any database is reset after each test.
     pub resets: Option<Rc<Resets>>,
     pub warnings: RefCell<Vec<String>>,
@@ -88,6 +90,10 @@ impl Databases {
                 };
                 let lease = Lease::open(url, &request).await.map_err(|cause| failure(database, &cause))?;
                 self.leases.push((database.clone(), lease));
+                if let Some((_, Lease::Postgres(lease))) = self.leases.last() {
+                    let place = lease.whereabouts().await.map_err(|cause| failure(database, &cause))?;
+                    self.guarded.push(Rc::new(Guarded { variable: database.variable.clone(), place }));
+                }
                 if let (DatabaseReset::Test, Some((_, lease))) = (database.reset, self.leases.last()) {
                     let copy = lease.resettable(&request).await.map_err(|cause| failure(database, &cause))?;
                     let resets = self.resets.get_or_insert_default();

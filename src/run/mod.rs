@@ -5,6 +5,7 @@ mod assemble;
 mod budget;
 mod databases;
 mod decoys;
+mod gate;
 mod harvest;
 mod observe;
 mod output;

@@ -123,7 +123,7 @@ async fn run(
     let network = context.policy.network.clone();
     let gateway = Gateway::new(
         wiring,
-        network,
+        (network, databases.guarded.clone()),
         prepared.dns.clone(),
         Proxies::new(|name| context.outer.text(name)),
         context.audit.clone(),

@@ -2,7 +2,7 @@
 //!
 //! The run's role does the restoring. So it owns every object, and nothing in a dump runs with more than its rights.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 
@@ -66,6 +66,8 @@ pub struct Copies {
     pub server: Rc<Server>,
     pub role: Account,
     pub programs: Programs,
+    /// Those after the first that are complete. The tests are let into no other.
+    pub further: RefCell<Vec<String>>,
     keeper: Rc<Client>,
     settings: Settings,
     mark: Mark,
@@ -75,21 +77,33 @@ pub struct Copies {
 impl Copies {
     pub(super) fn new(lease: &Lease, programs: Programs, settings: Settings) -> Self {
         let (server, role, keeper) = (lease.server.clone(), lease.role.clone(), lease.keeper.clone());
-        Self { server, role, programs, keeper, settings, mark: lease.mark, made: Cell::new(0) }
+        Self {
+            server,
+            role,
+            programs,
+            keeper,
+            settings,
+            mark: lease.mark,
+            made: Cell::new(0),
+            further: RefCell::default(),
+        }
     }
 
     /// Copies the shared database under the run's own name. Returns what was left out.
     pub(super) async fn first(&self, shared: &Client, database: &str) -> Result<Vec<String>, String> {
         let from = Login { server: &self.server, account: &self.server.account, database };
-        self.make(&self.mark.name(), shared, from, &[]).await
+        self.make(&self.mark.name(), shared, from, &[], "").await
     }
 
     /// Copies one of the run's copies as it is now, with the role's rights alone. Returns the new one's name.
-    pub async fn another(&self, of: &str, dump_options: &[&str]) -> Result<String, String> {
+    /// The administrator runs `setup` in it while it is still empty.
+    pub async fn another(&self, of: &str, dump_options: &[&str], setup: &str) -> Result<String, String> {
         self.made.set(self.made.get() + 1);
         let name = self.mark.name_with(&self.made.get().to_string());
         let source = self.server.login(&self.role, of).await?;
-        self.make(&name, &source, self.login(of), dump_options).await.map(|_| name)
+        self.make(&name, &source, self.login(of), dump_options, setup).await?;
+        self.further.borrow_mut().push(name.clone());
+        Ok(name)
     }
 
     pub fn login<'a>(&'a self, database: &'a str) -> Login<'a> {
@@ -102,8 +116,10 @@ impl Copies {
         source: &Client,
         from: Login<'_>,
         options: &[&str],
+        setup: &str,
     ) -> Result<Vec<String>, String> {
-        let (archive, mut skipped) = tokio::try_join!(self.programs.dump(from, options), self.create(name, source))?;
+        let (archive, mut skipped) =
+            tokio::try_join!(self.programs.dump(from, options), self.create(name, source, setup))?;
         let mut left_out = Vec::new();
         for [oid, description] in rows(source, LEFT_OUT, &[], "list foreign objects").await? {
             skipped.insert(oid);
@@ -115,7 +131,7 @@ impl Copies {
     }
 
     /// Creates the database with its extensions. Returns the source's oids of what exists already.
-    async fn create(&self, name: &str, source: &Client) -> Result<HashSet<String>, String> {
+    async fn create(&self, name: &str, source: &Client, setup: &str) -> Result<HashSet<String>, String> {
         let (role, comment) = (&self.role.name, self.mark.comment());
         let locale = rows::<1>(source, LOCALE, &[], "read the database's locale").await?.concat().concat();
         let extensions = rows(source, EXTENSIONS, &[], "list the extensions").await?;
@@ -145,6 +161,7 @@ impl Copies {
         }
         let what = "set the rights on extensions";
         execute(&admin, &rows::<1>(&admin, EXTENSION_RIGHTS, &[role], what).await?.concat().join(";"), what).await?;
+        execute(&admin, setup, "prepare the copy").await?;
         Ok(existing)
     }
 }

@@ -4,9 +4,11 @@ mod connect;
 mod copy;
 mod programs;
 mod read_only;
+mod reset;
 mod settings;
 mod sweep;
 mod tls;
+mod whereabouts;
 
 use std::rc::Rc;
 
@@ -20,6 +22,7 @@ pub use connect::{Account, Server};
 use connect::{Step, execute};
 pub use copy::Copies;
 use settings::Settings;
+pub use whereabouts::Whereabouts;
 
 /// The first that can drop a database which is in use.
 const OLDEST_VERSION: i32 = 13;
@@ -49,8 +52,15 @@ impl Lease {
         let shared = request.unless_cancelled(server.admin(&url.database)).await?;
         let keeper = Rc::new(request.unless_cancelled(server.admin_elsewhere(&url.database)).await?);
         let role = Account { name: mark.name(), password: Some(mark::password()) };
-        let mut lease =
-            Self { server, role, database: url.database.clone(), copies: None, url: url.clone(), mark, keeper };
+        let mut lease = Self {
+            server,
+            role,
+            database: url.database.clone(),
+            copies: None,
+            url: whereabouts::without_encryption(url),
+            mark,
+            keeper,
+        };
         match request.unless_cancelled(lease.prepare(shared, request)).await {
             Ok(()) => Ok(lease),
             Err(cause) => Err(match lease.close().await {
