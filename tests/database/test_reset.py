@@ -35,7 +35,8 @@ CREATE TRIGGER note AFTER INSERT OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTI
 CREATE VIEW cheap AS SELECT id FROM orders WHERE price < 1;
 CREATE SEQUENCE tickets CACHE 20;
 INSERT INTO orders (buyer, code, price, day, tags, extra, mood)
-    VALUES (1, 'a', 0.1::float8 + 0.2, '2020-02-03', '{"x,y",NULL}', '{"a":  1}', 'calm'), (2, 'b', 2, NULL, NULL, NULL, NULL);
+    VALUES (1, 'a', 0.1::float8 + 0.2, '2020-02-03', '{"x,y",NULL}', '{"a":  1}', 'calm'),
+           (2, 'b', 2, NULL, NULL, NULL, NULL);
 INSERT INTO parts VALUES (1), (1);
 """
 ROW_CHANGES = [
@@ -61,7 +62,8 @@ COMPARE = """
 def state():
     names = sql('''SELECT oid::regclass::text, relkind FROM pg_class
                    WHERE relnamespace::regnamespace::text !~ '^(pg_|information|contain)' ORDER BY 1''')
-    return [(name, kind in "rSv" and sorted(map(repr, sql(f"SELECT {'last_value, is_called' if kind == 'S' else '*'} FROM {name}"))))
+    columns = {"r": "*", "v": "*", "S": "last_value, is_called"}
+    return [(name, kind in columns and sorted(map(repr, sql(f"SELECT {columns[kind]} FROM {name}"))))
             for name, kind in names]
 SEED, TABLE = state(), sql("SELECT 'users'::regclass::oid")
 @pytest.mark.parametrize("change", CHANGES)
@@ -138,12 +140,13 @@ def test_an_open_transaction_hangs_nothing(job, postgres):
         @pytest.fixture(scope="class")
         def outer():
             connection = connect(autocommit=False)
-            sql("INSERT INTO users VALUES (20)", connection)
+            sql("CREATE TABLE carts (id int)")
+            sql("INSERT INTO carts VALUES (20)", connection)
             return connection
         class TestInsideOne:
             @pytest.mark.parametrize("_", range(2))
             def test_it(self, outer, _):
-                assert sql("SELECT max(id) FROM users", outer) == [(20,)]
+                assert sql("SELECT max(id) FROM carts", outer) == [(20,)]
     """
     postgres.sql(SHOP)
     assert_passed(run_tests(job, postgres, tests), 7)

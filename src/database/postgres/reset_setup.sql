@@ -40,6 +40,12 @@ BEGIN
     END IF;
     IF FOUND THEN
         INSERT INTO contain_tests_reset.log VALUES ('schema');
+        -- At once, since an open transaction may lock the table later. A restore brings its triggers along.
+        IF TG_TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO')
+            AND current_setting('application_name') <> 'contain-tests'
+        THEN
+            PERFORM contain_tests_reset.watch_tables();
+        END IF;
     END IF;
 END $$;
 
@@ -93,11 +99,13 @@ DECLARE
     state text;
     steps text[] := '{NULL}';
 BEGIN
-    FOR name IN SELECT oid FROM pg_class WHERE relkind = 'S' AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE')
+    FOR name IN
+        SELECT oid FROM pg_class WHERE relkind = 'S' AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE')
     LOOP
         EXECUTE format('SELECT last_value || '', '' || is_called FROM %s', name) INTO state;
         steps := steps || format(
-            '(SELECT pg_catalog.setval(tableoid, %1$s) FROM %2$s WHERE (last_value, is_called) <> (%1$s))', state, name);
+            '(SELECT pg_catalog.setval(tableoid, %1$s) FROM %2$s WHERE (last_value, is_called) <> (%1$s))',
+            state, name);
     END LOOP;
     RETURN format('SELECT ARRAY[%s]::bigint[] IS NULL', array_to_string(steps, ', '));
 END $$;
@@ -159,7 +167,8 @@ BEGIN
     WHERE datname = current_database() AND usename = session_user AND xact_start IS NOT NULL
         AND pid <> pg_backend_pid();
     FOREACH statement IN ARRAY ARRAY(
-        SELECT format('DROP EXTENSION IF EXISTS %I CASCADE', extname) FROM pg_extension WHERE extname <> ALL (extensions)
+        SELECT format('DROP EXTENSION IF EXISTS %I CASCADE', extname) FROM pg_extension
+        WHERE extname <> ALL (extensions)
         UNION ALL
         SELECT format('DROP SCHEMA %I CASCADE', name) FROM contain_tests_reset.schemas WHERE name <> ALL (spaces)
         UNION ALL
@@ -175,7 +184,8 @@ BEGIN
             AND d.refobjid IN (SELECT oid FROM contain_tests_reset.schemas)
             AND NOT EXISTS (
                 SELECT FROM pg_depend part
-                WHERE (part.classid, part.objid, part.objsubid) = (d.classid, d.objid, 0) AND part.deptype IN ('e', 'i'))
+                WHERE (part.classid, part.objid, part.objsubid) = (d.classid, d.objid, 0)
+                    AND part.deptype IN ('e', 'i'))
         -- An object that is named by its argument types goes before they do.
         ORDER BY d.classid IN ('pg_type'::regclass, 'pg_class'::regclass)
     ) LOOP
