@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod closed;
+mod database;
 mod describe;
 mod error;
 pub mod export;
@@ -19,6 +20,7 @@ mod overlap;
 mod paths;
 mod rule;
 mod schema;
+mod server;
 mod setting;
 mod shared;
 mod show;
@@ -30,6 +32,7 @@ mod yaml;
 mod tests;
 
 pub use ceiling::FILE as CEILING_FILE;
+pub use database::{Database, DatabaseMode, DatabaseReset};
 pub use error::PolicyError;
 pub use globs::{Globs, literal_prefix};
 pub use host::{Host, Name, Target};

@@ -4,18 +4,21 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Globs, NetworkPolicy, Setting, Widening};
+use super::{Database, Globs, NetworkPolicy, Setting, Widening};
 use crate::finding::Level;
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub network: NetworkPolicy,
+    /// The administrator's, which also bounds the servers of `databases`.
+    pub network_ceiling: Option<NetworkPolicy>,
     pub env: EnvPolicy,
     pub files: FilesPolicy,
     pub limits: Limits,
     /// The generated tests, relative to the workspace.
     pub tests: Globs,
     pub junit: Globs,
+    pub databases: Vec<Setting<Database>>,
     pub fail_on: Setting<FailOn>,
     /// The policy file, if there is one: absolute, or relative to the workspace.
     pub file: Option<PathBuf>,

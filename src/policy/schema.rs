@@ -38,6 +38,13 @@ fn values(key: Key) -> Value {
             "additionalProperties": scalar,
             "items": {"type": ["string", "object", "null"], "pattern": "=", "additionalProperties": scalar},
         }),
+        (Shape::Databases, _) => {
+            let name = json!({"type": "string"});
+            let fields =
+                json!({"variable": name, "mode": {"enum": ["copy", "read-only"]}, "reset": {"enum": ["run", "test"]}});
+            let entry = json!({"type": ["object", "string"], "required": ["variable"], "additionalProperties": false, "properties": fields});
+            json!({"anyOf": [{"type": ["array", "null"], "items": entry}, entry]})
+        }
         (_, Key::NetworkPreset) => json!({"enum": ["private", "loopback", "none"]}),
         (_, Key::FilesWorkspace) => json!({"enum": ["overlay", "read-only"]}),
         (_, Key::Mode) => json!({"enum": ["enforce", "audit"]}),
@@ -77,6 +84,7 @@ fn description(key: Key) -> &'static str {
         Key::Processes => "Processes and threads at one time. Default: 4096.",
         Key::Tests => "Globs of the generated test files.",
         Key::Junit => "Globs of JUnit reports. Default: any that the run writes in the workspace.",
+        Key::Databases => "Variables that hold the URL of a database, for which the tests get a stand-in.",
         Key::Mode => "audit lets outbound traffic that no rule matches pass, and reports it. Default: enforce.",
         Key::FailOn => "The lowest level of finding that fails the run. Default: error.",
     }

@@ -9,7 +9,7 @@ use super::places::{self, Places};
 use super::{Elevate, Outer, Program, decoys};
 use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
-use crate::policy::{Name, Policy};
+use crate::policy::{DatabaseReset, Name, Policy};
 use crate::sandbox::{self, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Step, Surroundings};
 use crate::secrets::{Decoys, Environment, looks_secret};
 use crate::sys::sockets::{self, Transport};
@@ -34,6 +34,8 @@ pub struct Prepared {
     pub dns: DnsSettings,
     pub masked: Vec<PathBuf>,
     pub credentials: Vec<PathBuf>,
+    /// Shared SQLite databases, which no kept output may replace.
+    pub database_files: Vec<PathBuf>,
     pub removed_variables: Vec<String>,
     pub stripped_secrets: Vec<String>,
     pub decoys: Option<Arc<Decoys>>,
@@ -52,8 +54,10 @@ pub fn prepare(
     let budget =
         Budget::new(&policy.limits, machine_memory(&Membership::current(&mount_table)), on_disk.then_some(free_disk));
 
-    let is_allowed = |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name);
+    let is_allowed =
+        |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name);
     let mut environment = Environment::filter(&outer.0, is_allowed, set);
+    environment.removed.retain(|name| !policy.is_database(name));
     let decoys = decoys::make(outer, policy)?;
     decoys.iter().flat_map(|decoys| decoys.variables()).for_each(|(name, decoy)| environment.plant(name, decoy));
     let dns = DnsSettings::of_runner();
@@ -66,6 +70,7 @@ pub fn prepare(
         workspace: &places.workspace,
         secrets: &stripped_secrets,
         tmp_per_test: *policy.files.tmp_per_test,
+        database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
     };
     hooks::install(&mut hooks::Installation { config, environment: &mut variables, files: &mut generated });
     let view = sandbox::decide_view(&Surroundings {
@@ -109,6 +114,7 @@ pub fn prepare(
         dns,
         masked: view.masked,
         credentials: view.credentials,
+        database_files: Vec::new(),
         removed_variables: environment.removed,
         stripped_secrets,
     })
