@@ -28,6 +28,11 @@ pub enum Rule {
     NetworkSweep,
     PolicyWidened,
     ReportUnreadable,
+    SecretEnv,
+    EnvDump,
+    UnmockedNetwork,
+    UnscopedWrite,
+    DestructiveSql,
     ProcessLeft,
     SyscallDenied,
 }
@@ -50,6 +55,11 @@ impl Rule {
             Self::NetworkSweep => ("network-sweep", Warning, "A test searched the private network"),
             Self::PolicyWidened => ("policy-widened", Warning, "The policy allows more than the reviewed one"),
             Self::ReportUnreadable => ("report-unreadable", Warning, "A test report could not be read"),
+            Self::SecretEnv => ("secret-env", Warning, "Test code reads a secret-looking variable with no mock"),
+            Self::EnvDump => ("env-dump", Warning, "Test code logs, serialises or sends the whole environment"),
+            Self::UnmockedNetwork => ("unmocked-network", Warning, "Test code calls a denied host with no mock"),
+            Self::UnscopedWrite => ("unscoped-write", Warning, "Test code writes outside the workspace"),
+            Self::DestructiveSql => ("destructive-sql", Warning, "Test code drops or empties a table"),
             Self::ProcessLeft => ("process-left", Notice, "A process outlived the command and was killed"),
         }
     }
