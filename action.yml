@@ -82,6 +82,8 @@ inputs:
     description: "The cap on processes and threads. Default: 4096."
   tests:
     description: "Globs of the generated test files; the report says which are known to have run. One a line."
+  secret-name:
+    description: Names or globs of variables that the scan takes for secret. One a line.
   junit:
     description: "Globs of JUnit reports. Default: any that the run writes in the workspace. One a line."
   fail-on:
@@ -174,6 +176,7 @@ runs:
         CONTAIN_TESTS_INPUT_CPUS: ${{ inputs.cpus }}
         CONTAIN_TESTS_INPUT_PROCESSES: ${{ inputs.processes }}
         CONTAIN_TESTS_INPUT_TESTS: ${{ inputs.tests }}
+        CONTAIN_TESTS_INPUT_SECRET_NAME: ${{ inputs.secret-name }}
         CONTAIN_TESTS_INPUT_JUNIT: ${{ inputs.junit }}
         CONTAIN_TESTS_INPUT_FAIL_ON: ${{ inputs.fail-on }}
         CONTAIN_TESTS_INPUT_ELEVATE: ${{ inputs.elevate }}

@@ -14,6 +14,7 @@ mod policy;
 mod report;
 mod run;
 mod sandbox;
+mod scan;
 mod secrets;
 #[allow(unsafe_code)]
 mod sys;

@@ -3,11 +3,13 @@
 mod action;
 mod baseline;
 mod doctor;
+mod findings;
 mod log;
 mod policy;
 mod policy_options;
 mod publish;
 mod run;
+mod scan;
 
 use std::process::ExitCode;
 
@@ -35,6 +37,8 @@ enum Command {
     Baseline,
     /// Post result folders to GitHub as one check, with annotations, a step summary and outputs
     Publish(publish::Args),
+    /// Check test files for secrets, live calls, stray writes and destructive SQL, without running them
+    Scan(scan::Args),
     /// Search result folders: whether a file or a test ever ran, when, under which policy, and what it did
     Log(log::Args),
     /// Check, show, compare and write policies
@@ -52,13 +56,17 @@ pub fn main() -> ExitCode {
         Some(probe::ARGUMENT) => return probe::main(),
         _ => {}
     }
-    match Cli::try_parse().map(|cli| cli.command) {
+    if first == crate::scan::worker::ARGUMENT {
+ return crate::scan::worker::main();
+ }
+ match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
         Ok(Command::Baseline) => baseline::main(),
 
         Ok(Command::Doctor(args)) => doctor::main(args),
         Ok(Command::Log(args)) => log::main(args),
+        Ok(Command::Scan(args)) => scan::main(args),
         Ok(Command::Policy(command)) => policy::main(command),
         Ok(Command::Publish(args)) => publish::main(args),
         // Any status below 123 could be the tests' own.

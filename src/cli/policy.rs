@@ -79,8 +79,13 @@ pub struct Effective {
 }
 
 impl Effective {
-    pub fn load(self) -> Result<Policy, String> {
-        self.options.load(&run::find_workspace(self.workspace.as_deref())?).map_err(|error| error.to_string())
+    pub fn workspace(&self) -> Result<PathBuf, String> {
+ run::find_workspace(self.workspace.as_deref())
+ }
+
+ pub fn load(self) -> Result<Policy, String> {
+ let workspace = self.workspace()?;
+ self.options.load(&workspace).map_err(|error| error.to_string())
     }
 }
 
@@ -99,7 +104,7 @@ pub fn main(command: Command) -> ExitCode {
 
 fn check(file: Option<PathBuf>, mut effective: Effective) -> Result<bool, String> {
     effective.options.policy = effective.options.policy.or(file);
-    let workspace = run::find_workspace(effective.workspace.as_deref())?;
+    let workspace = effective.workspace()?;
     let policy = match effective.options.load(&workspace) {
         Err(error) if error.is_unreadable => return Err(error.to_string()),
         Err(error) => {

@@ -29,6 +29,10 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "GLOB")]
     tests: Vec<String>,
 
+    /// Variables that the scan takes for secret, besides those that look it
+    #[arg(long, value_name = "GLOB")]
+    secret_name: Vec<String>,
+
     /// JUnit reports to read [default: any that the run writes in the workspace]
     #[arg(long, value_name = "GLOB")]
     junit: Vec<String>,
@@ -121,7 +125,8 @@ impl PolicyOptions {
         let mut layer = Layer::default();
         layer.option(Key::FailOn, self.fail_on);
         layer.option(Key::Tests, self.tests);
-        layer.option(Key::Junit, self.junit);
+        layer.option(Key::SecretNames, self.secret_name);
+ layer.option(Key::Junit, self.junit);
         layer.option(Key::NetworkPreset, self.network);
         layer.option(Key::NetworkAllow, self.allow_net);
         layer.option(Key::NetworkDeny, self.deny_net);

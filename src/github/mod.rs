@@ -14,3 +14,4 @@ mod step;
 pub use baseline::{fetch_baseline, set_baseline};
 pub use neutralise::{Neutraliser, defuse};
 pub use publish::{Request, publish};
+pub use step::workflow_commands;

@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 
 use super::annotation::Annotation;
-use crate::finding::Level;
+use crate::finding::{Finding, Level};
 use crate::report::{self, Report};
 use crate::sys::random;
 
@@ -20,6 +20,11 @@ fn quota(level: Level) -> usize {
 pub fn commands(annotations: &[Annotation]) -> Vec<String> {
     let within_quota = |level| annotations.iter().filter(move |one| one.level == level).take(quota(level));
     [Level::Error, Level::Warning, Level::Notice].into_iter().flat_map(within_quota).map(command).collect()
+}
+
+/// A command for every finding, whatever the quota.
+pub fn workflow_commands(findings: &[Finding]) -> String {
+    findings.iter().map(|finding| command(&Annotation::of(finding)) + "\n").collect()
 }
 
 fn command(annotation: &Annotation) -> String {

@@ -13,7 +13,7 @@ type Texts = Vec<Setting<String>>;
 impl Policy {
     /// Sorted and without repeats; empty if the key is unset. A variable is `NAME=sha256:HASH`, never its value.
     pub fn values(&self, key: Key) -> Texts {
-        let Self { network, env, files, limits, tests, junit, fail_on, .. } = self;
+        let Self { network, env, files, limits, tests, secret_names, junit, fail_on, .. } = self;
         let mut values = match key {
             Key::NetworkPreset => plain([&network.preset]),
             Key::NetworkAllow => plain(&network.allow),
@@ -36,7 +36,8 @@ impl Policy {
             Key::Output => spelled([&limits.output], size),
             Key::Cpus => plain(&limits.cpus),
             Key::Processes => plain([&limits.processes]),
-            Key::Tests => patterns(tests),
+            Key::SecretNames => patterns(secret_names),
+ Key::Tests => patterns(tests),
             Key::Junit => patterns(junit),
             Key::FailOn => plain([fail_on]),
         };

@@ -37,7 +37,7 @@ impl Name {
         self.0.strip_suffix(&suffix.0).is_some_and(|head| head.ends_with('.'))
     }
 
-    pub(super) fn is_localhost(&self) -> bool {
+    pub fn is_localhost(&self) -> bool {
         self.0 == "localhost"
     }
 }

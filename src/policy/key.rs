@@ -65,6 +65,7 @@ keys! {
     Cpus: "limits.cpus", "cpus", Single;
     Processes: "limits.processes", "processes", Single;
     Tests: "tests", "tests", List;
+    SecretNames: "scan.secret-names", "secret-name", List;
     Junit: "junit", "junit", List;
     Mode: "mode", "mode", Single;
     FailOn: "fail-on", "fail-on", Single;

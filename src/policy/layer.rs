@@ -28,13 +28,19 @@ impl Layer {
         }
     }
 
+    /// The defaults with this layer alone on top.
+    pub fn into_policy(self, workspace: &Path) -> Result<Policy, PolicyError> {
+        let mut policy = Policy::default();
+        self.apply(&mut policy, workspace).map(|()| policy)
+    }
+
     pub(super) fn mentions(&self, key: Key) -> bool {
         self.mentioned.contains(&key)
     }
 
     /// Adds to the lists of `policy` and replaces its single values.
     pub(super) fn apply(&self, policy: &mut Policy, workspace: &Path) -> Result<(), PolicyError> {
-        let Policy { network, env, files, limits, tests, junit, fail_on, .. } = policy;
+        let Policy { network, env, files, limits, tests, secret_names, junit, fail_on, .. } = policy;
 
         let pattern = |reach| move |text: &str| paths::pattern(text, workspace, reach);
         for values in &self.keys {
@@ -64,7 +70,8 @@ impl Layer {
                 Key::Output => limits.output = values.single(units::size)?,
                 Key::Cpus => limits.cpus = Some(values.single(units::cpus)?),
                 Key::Processes => limits.processes = values.single(units::processes)?,
-                Key::Tests => values.add_to(tests, pattern(Reach::Workspace))?,
+                Key::SecretNames => values.add_to(secret_names, variable_pattern)?,
+ Key::Tests => values.add_to(tests, pattern(Reach::Workspace))?,
                 Key::Junit => values.add_to(junit, pattern(Reach::Workspace))?,
                 Key::FailOn => *fail_on = values.choice(&[FailOn::Error, FailOn::Warning, FailOn::Never])?,
             }

@@ -38,7 +38,7 @@ pub use layer::Layer;
 pub use load::{DEFAULT_FILE, Stack, load, load_effective};
 pub use model::{FailOn, FilesPolicy, Limits, Policy, WorkspaceMode};
 pub use narrow::{Widening, widenings};
-pub use network::{Mode, NetworkPolicy, Preset, Reason, is_private};
+pub use network::{Mode, NetworkPolicy, Preset, Reason, is_internal_name, is_private};
 pub use onward::MIRROR;
 pub use rule::NetRule;
 pub use schema::json_schema;

@@ -15,6 +15,8 @@ pub struct Policy {
     pub limits: Limits,
     /// The generated tests, relative to the workspace.
     pub tests: Globs,
+    /// Variables that the scan takes for secret, besides those that look it.
+    pub secret_names: Globs,
     pub junit: Globs,
     pub fail_on: Setting<FailOn>,
     /// The policy file, if there is one: absolute, or relative to the workspace.

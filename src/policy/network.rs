@@ -64,6 +64,12 @@ impl fmt::Display for Preset {
     }
 }
 
+/// A single label, or a name in a zone that only private networks have. Takes lower case.
+pub fn is_internal_name(name: &str) -> bool {
+    let is_in = |zone| name.strip_suffix(zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    !name.contains('.') || ["internal", "local", "svc", "home.arpa"].into_iter().any(is_in)
+}
+
 /// 10/8, 172.16/12, 192.168/16 and fc00::/7. Loopback is not among them.
 pub fn is_private(address: IpAddr) -> bool {
     match address.to_canonical() {

@@ -8,6 +8,7 @@ mod harvest;
 mod observe;
 mod output;
 mod places;
+mod precheck;
 mod prepare;
 mod record;
 mod review;
@@ -27,6 +28,7 @@ use crate::report::{self, Folder, Note, Report, Verdict};
 use crate::sandbox::{Caller, Cause, Failure, Route, Step};
 use crate::secrets::Redactor;
 use places::Places;
+pub use precheck::generated_tests;
 use supervise::Finished;
 
 pub enum Program {
@@ -117,8 +119,8 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
 }
 
 impl Run {
-    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Finished, Failure> {
-        let caller = Caller::current();
+    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Option<Finished>, Failure> {
+ let caller = Caller::current();
         let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
         let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
         let folder =
@@ -135,6 +137,11 @@ impl Run {
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
         if !set.is_empty() {
             self.redactor = Arc::new(Redactor::new(&self.outer.0, &set));
+        }
+        let scan = precheck::scan(&places, &policy)?;
+        if precheck::stops_the_run(&scan, &policy, &mut self.report) {
+            precheck::add_to_report(scan, &mut self.report);
+            return Ok(None);
         }
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
         let facts =
@@ -156,7 +163,8 @@ impl Run {
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
             self.fail(&failure);
         }
-        Ok(finished)
+        precheck::add_to_report(scan, &mut self.report);
+ Ok(Some(finished))
     }
 
     fn fail(&mut self, failure: &Failure) {

@@ -123,7 +123,7 @@ fn hash(folder: &Beneath, path: &Path, bytes_left: &mut u64) -> Option<Option<St
 }
 
 /// Visits the matching files while `visit` wants more. Returns whether it saw them all.
-fn search(checkout: &Beneath, globs: &Globs, mut visit: impl FnMut(&Path) -> bool) -> bool {
+pub fn search(checkout: &Beneath, globs: &Globs, mut visit: impl FnMut(&Path) -> bool) -> bool {
     let starts: Vec<PathBuf> = globs.patterns().map(|pattern| literal_prefix(pattern)).collect();
     let may_hold = |folder: &Path| starts.iter().any(|start| start.starts_with(folder) || folder.starts_with(start));
     let mut folders: Vec<PathBuf> = (!globs.is_empty()).then(PathBuf::new).into_iter().collect();

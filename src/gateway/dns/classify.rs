@@ -1,8 +1,9 @@
 //! Tells local, internal and external names apart.
 
 use super::Settings;
+use crate::policy::is_internal_name;
 
-const INTERNAL_ZONES: [&str; 4] = ["internal", "local", "svc", "home.arpa"];
+
 const RESERVED_ENDINGS: [&str; 3] = ["example", "test", "onion"];
 /// Top-level domains that hold no public name and that internal names often end in.
 const CLOSED_ENDINGS: [&str; 2] = ["prod", "data"];
@@ -43,7 +44,7 @@ pub fn kind<'a>(name: &'a str, settings: &Settings) -> Kind<'a> {
         };
     }
     let is_search_domain = settings.search.iter().any(|domain| domain == name);
-    if !name.contains('.') || is_search_domain || INTERNAL_ZONES.into_iter().any(is_in) {
+    if is_search_domain || is_internal_name(name) {
         Kind::Internal
     } else {
         Kind::External
