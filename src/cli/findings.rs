@@ -34,14 +34,19 @@ pub fn print(format: Format, root: &Path, findings: &[Finding], notes: &[String]
 pub fn print_with(format: Format, root: &Path, findings: &[Finding], notes: &[String], mut more: serde_json::Value) {
     let redactor = Redactor::new(&std::env::vars_os().collect(), &[]);
     let mut findings = findings.to_vec();
-    for text in findings.iter_mut().flat_map(|finding| [&mut finding.subject, &mut finding.message].into_iter().chain(&mut finding.fix)) {
+    for text in findings
+        .iter_mut()
+        .flat_map(|finding| [&mut finding.subject, &mut finding.message].into_iter().chain(&mut finding.fix))
+    {
         *text = redactor.text(text).into_owned();
     }
     let note_lines = || notes.iter().map(|note| format!("note: {}\n", visible(note, TEXT_BYTES))).collect::<String>();
     // JSON lines never start with a command, but the runner finds the old form anywhere in a line.
     let inert = |json: String| json.replace("##[", "##\\u005b") + "\n";
     let text = match format {
-        Format::Text => crate::github::defuse(&(with_snippets(root, &findings, &redactor) + &note_lines() + &closing(findings.len()))),
+        Format::Text => crate::github::defuse(
+            &(with_snippets(root, &findings, &redactor) + &note_lines() + &closing(findings.len())),
+        ),
         Format::Github => crate::github::workflow_commands(&findings) + &crate::github::defuse(&note_lines()),
         Format::Json => {
             (more["findings"], more["notes"]) = (json!(findings), json!(notes));
@@ -67,8 +72,15 @@ fn with_snippets(root: &Path, findings: &[Finding], redactor: &Redactor) -> Stri
         let lines: Vec<_> = content.lines().collect();
         for Finding { rule, line, message, fix, .. } in in_file {
             let place = line.map(|line| format!(":{line}")).unwrap_or_default();
-            _ = writeln!(text, "warning[{rule}]: {}\n  --> {}{place}", visible(message, TEXT_BYTES), visible(file, TEXT_BYTES));
-            if let Some((number, source)) = line.and_then(|number| Some((number, lines.get((number as usize).checked_sub(1)?)?))) {
+            _ = writeln!(
+                text,
+                "warning[{rule}]: {}\n  --> {}{place}",
+                visible(message, TEXT_BYTES),
+                visible(file, TEXT_BYTES)
+            );
+            if let Some((number, source)) =
+                line.and_then(|number| Some((number, lines.get((number as usize).checked_sub(1)?)?)))
+            {
                 _ = writeln!(text, "{number:>5} | {}", visible(&redactor.text(source.trim()), LINE_BYTES));
             }
             fix.iter().for_each(|fix| _ = writeln!(text, "  fix: {}", visible(fix, TEXT_BYTES)));

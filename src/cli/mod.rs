@@ -17,6 +17,7 @@ use clap::{Parser, Subcommand};
 
 use crate::doctor::{examiner, probe};
 use crate::sandbox::stage;
+use crate::scan::worker;
 
 /// Run generated tests as an untrusted workload
 #[derive(Parser)]
@@ -54,12 +55,11 @@ pub fn main() -> ExitCode {
         Some(stage::ARGUMENT) => return stage::main(),
         Some(examiner::ARGUMENT) => return examiner::main(),
         Some(probe::ARGUMENT) => return probe::main(),
+        Some(worker::ARGUMENT) => return worker::main(),
         _ => {}
     }
-    if first == crate::scan::worker::ARGUMENT {
- return crate::scan::worker::main();
- }
- match Cli::try_parse().map(|cli| cli.command) {
+
+    match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
         Ok(Command::Baseline) => baseline::main(),

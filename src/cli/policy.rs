@@ -80,12 +80,12 @@ pub struct Effective {
 
 impl Effective {
     pub fn workspace(&self) -> Result<PathBuf, String> {
- run::find_workspace(self.workspace.as_deref())
- }
+        run::find_workspace(self.workspace.as_deref())
+    }
 
- pub fn load(self) -> Result<Policy, String> {
- let workspace = self.workspace()?;
- self.options.load(&workspace).map_err(|error| error.to_string())
+    pub fn load(self) -> Result<Policy, String> {
+        let workspace = self.workspace()?;
+        self.options.load(&workspace).map_err(|error| error.to_string())
     }
 }
 

@@ -25,7 +25,7 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "LEVEL")]
     fail_on: Option<String>,
 
-    /// The generated test files: the report says which of them are known to have run
+    /// The generated test files: they are scanned first, and the report says which are known to have run
     #[arg(long, value_name = "GLOB")]
     tests: Vec<String>,
 
@@ -126,7 +126,7 @@ impl PolicyOptions {
         layer.option(Key::FailOn, self.fail_on);
         layer.option(Key::Tests, self.tests);
         layer.option(Key::SecretNames, self.secret_name);
- layer.option(Key::Junit, self.junit);
+        layer.option(Key::Junit, self.junit);
         layer.option(Key::NetworkPreset, self.network);
         layer.option(Key::NetworkAllow, self.allow_net);
         layer.option(Key::NetworkDeny, self.deny_net);

@@ -45,7 +45,9 @@ fn check(Args { paths, format, effective }: Args) -> Result<bool, String> {
     files.dedup();
     let scan = scan::scan(&root, &workspace, files, &policy).map_err(|error| format!("cannot scan: {error}"))?;
     let mut notes = scan.notes();
-    notes.extend((scan.files == 0 && scan.skipped.is_empty()).then(|| "No file in a supported language was found.".into()));
+    notes.extend(
+        (scan.files == 0 && scan.skipped.is_empty()).then(|| "No file in a supported language was found.".into()),
+    );
     let totals = serde_json::json!({ "files": scan.files, "lines": scan.lines, "silenced": scan.silenced, "skipped": scan.skipped });
     findings::print_with(format, &root, &scan.findings, &notes, totals);
     Ok(scan.findings.is_empty())

@@ -37,7 +37,7 @@ impl Policy {
             Key::Cpus => plain(&limits.cpus),
             Key::Processes => plain([&limits.processes]),
             Key::SecretNames => patterns(secret_names),
- Key::Tests => patterns(tests),
+            Key::Tests => patterns(tests),
             Key::Junit => patterns(junit),
             Key::FailOn => plain([fail_on]),
         };

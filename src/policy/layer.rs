@@ -71,7 +71,7 @@ impl Layer {
                 Key::Cpus => limits.cpus = Some(values.single(units::cpus)?),
                 Key::Processes => limits.processes = values.single(units::processes)?,
                 Key::SecretNames => values.add_to(secret_names, variable_pattern)?,
- Key::Tests => values.add_to(tests, pattern(Reach::Workspace))?,
+                Key::Tests => values.add_to(tests, pattern(Reach::Workspace))?,
                 Key::Junit => values.add_to(junit, pattern(Reach::Workspace))?,
                 Key::FailOn => *fail_on = values.choice(&[FailOn::Error, FailOn::Warning, FailOn::Never])?,
             }

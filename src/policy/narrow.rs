@@ -117,7 +117,7 @@ impl Narrowing<'_> {
         self.permitting_globs(Key::FilesWrite, &mut files.write, &limit.write, paths_cover);
         self.restricting_globs(Key::FilesHide, &mut files.hide, &limit.hide);
         self.restricting_globs(Key::SecretNames, &mut policy.secret_names, &bound.secret_names);
- self.restricting_globs(Key::Tests, &mut policy.tests, &bound.tests);
+        self.restricting_globs(Key::Tests, &mut policy.tests, &bound.tests);
     }
 
     fn limits(&mut self, policy: &mut Policy, bound: &Policy) {

@@ -76,7 +76,7 @@ fn description(key: Key) -> &'static str {
         Key::Cpus => "CPUs kept busy, such as 2 or 0.5. Default: all.",
         Key::Processes => "Processes and threads at one time. Default: 4096.",
         Key::Tests => "Globs of the generated test files, which are scanned before the run.",
- Key::SecretNames => "Names or globs of variables that the scan takes for secret, besides those that look it.",
+        Key::SecretNames => "Names or globs of variables that the scan takes for secret, besides those that look it.",
         Key::Junit => "Globs of JUnit reports. Default: any that the run writes in the workspace.",
         Key::Mode => "audit lets outbound traffic that no rule matches pass, and reports it. Default: enforce.",
         Key::FailOn => "The lowest level of finding that fails the run. Default: error.",

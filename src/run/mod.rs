@@ -120,7 +120,7 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
 
 impl Run {
     fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Option<Finished>, Failure> {
- let caller = Caller::current();
+        let caller = Caller::current();
         let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
         let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
         let folder =
@@ -164,7 +164,7 @@ impl Run {
             self.fail(&failure);
         }
         precheck::add_to_report(scan, &mut self.report);
- Ok(Some(finished))
+        Ok(Some(finished))
     }
 
     fn fail(&mut self, failure: &Failure) {

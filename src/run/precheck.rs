@@ -19,14 +19,22 @@ pub fn generated_tests(workspace: &Path, policy: &Policy) -> Result<Vec<PathBuf>
         true
     };
     let saw_all = record::search(&checkout, &policy.tests, collect);
-    if saw_all { Ok(files) } else { Err("too many files lie where `tests` points; begin its patterns with a folder".into()) }
+    if saw_all {
+        Ok(files)
+    } else {
+        Err("too many files lie where `tests` points; begin its patterns with a folder".into())
+    }
 }
 
 pub fn scan(places: &Places, policy: &Policy) -> Result<Scan, Failure> {
     if policy.tests.is_empty() {
         return Ok(Scan::default());
     }
-    let root = if places.workspace.starts_with(places.repository_root()) { places.repository_root() } else { &places.workspace };
+    let root = if places.workspace.starts_with(places.repository_root()) {
+        places.repository_root()
+    } else {
+        &places.workspace
+    };
     let files = generated_tests(&places.workspace, policy).map_err(|text| Failure::new(Cause::Other, text))?;
     let files = files.iter().filter_map(|file| Some(file.strip_prefix(root).ok()?.into())).collect();
     let mut scan = scan::scan(root, &places.workspace, files, policy).step("scan the generated tests")?;
@@ -52,7 +60,8 @@ pub fn add_to_report(scan: Scan, report: &mut Report) {
     report.notes.extend(scan.notes().into_iter().map(|text| Note { level: Level::Notice, text }));
     let seen_at_run_time = report.findings.len();
     for found in scan.findings {
-        let is_same_line = |seen: &&mut Finding| seen.level >= found.level && (&seen.file, seen.line) == (&found.file, found.line);
+        let is_same_line =
+            |seen: &&mut Finding| seen.level >= found.level && (&seen.file, seen.line) == (&found.file, found.line);
         match report.findings[..seen_at_run_time].iter_mut().find(is_same_line) {
             Some(seen) => seen.message += &format!(" (the scan flags this line too: {})", found.rule),
             None => report.findings.push(found),

@@ -10,10 +10,13 @@ pub fn files_under(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.hidden(false).ignore(false).git_global(false).require_git(false);
     walk.filter_entry(|entry| {
-        let is_environment = || entry.file_type().is_some_and(|kind| kind.is_dir()) && entry.path().join("pyvenv.cfg").exists();
+        let is_environment =
+            || entry.file_type().is_some_and(|kind| kind.is_dir()) && entry.path().join("pyvenv.cfg").exists();
         DEPENDENCIES.iter().all(|name| entry.file_name() != *name) && !is_environment()
     });
-    let entries = walk.build().filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_some_and(|kind| kind.is_dir())));
+    let entries = walk
+        .build()
+        .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_some_and(|kind| kind.is_dir())));
     entries.map(|entry| entry.map(ignore::DirEntry::into_path).map_err(|error| error.to_string())).collect()
 }
 

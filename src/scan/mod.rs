@@ -18,7 +18,8 @@ use analysis::Language;
 pub use files::{files_under, looks_like_test};
 
 /// What the rules need to know of the policy.
-const RELEVANT_KEYS: [Key; 6] = [Key::NetworkPreset, Key::NetworkAllow, Key::NetworkDeny, Key::EnvAllow, Key::EnvDecoy, Key::SecretNames];
+const RELEVANT_KEYS: [Key; 6] =
+    [Key::NetworkPreset, Key::NetworkAllow, Key::NetworkDeny, Key::EnvAllow, Key::EnvDecoy, Key::SecretNames];
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -55,7 +56,8 @@ impl Scan {
     /// What a reader must know besides the findings.
     pub fn notes(&self) -> Vec<String> {
         let skipped = self.skipped.iter().map(|Skipped { file, reason }| format!("{file} was not scanned: {reason}."));
-        let silenced = (self.silenced > 0).then(|| format!("Findings silenced by `contain-tests:` comments: {}.", self.silenced));
+        let silenced =
+            (self.silenced > 0).then(|| format!("Findings silenced by `contain-tests:` comments: {}.", self.silenced));
         let unlisted = (self.unlisted > 0).then(|| format!("Further findings, not listed: {}.", self.unlisted));
         silenced.into_iter().chain(unlisted).chain(skipped).collect()
     }
@@ -69,13 +71,17 @@ pub fn scan(root: &Path, workspace: &Path, files: Vec<PathBuf>, policy: &Policy)
         root: root.into(),
         workspace: workspace.into(),
         files,
-        policy: RELEVANT_KEYS.iter().map(|key| policy.values(*key).into_iter().map(|text| text.value).collect()).collect(),
+        policy: RELEVANT_KEYS
+            .iter()
+            .map(|key| policy.values(*key).into_iter().map(|text| text.value).collect())
+            .collect(),
         provided: policy.env.set.iter().map(|entry| entry.0.clone()).collect(),
         has_database: false,
     };
     let mut scan = if job.files.is_empty() { Scan::default() } else { in_worker(&job)? };
     let reason = "its name is not UTF-8";
-    scan.skipped.extend(unnameable.iter().map(|file| Skipped { file: file.to_string_lossy().into(), reason: reason.into() }));
+    scan.skipped
+        .extend(unnameable.iter().map(|file| Skipped { file: file.to_string_lossy().into(), reason: reason.into() }));
     Ok(scan)
 }
 

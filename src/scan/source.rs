@@ -21,11 +21,14 @@ pub fn read(root: &Path, file: &Path) -> Result<String, String> {
 }
 
 fn decode(bytes: Vec<u8>) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>());
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
     match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest).into_owned(),
-        _ => String::from_utf8(bytes).unwrap_or_else(|latin_1| latin_1.into_bytes().into_iter().map(char::from).collect()),
+        _ => String::from_utf8(bytes)
+            .unwrap_or_else(|latin_1| latin_1.into_bytes().into_iter().map(char::from).collect()),
     }
 }

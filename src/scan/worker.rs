@@ -31,7 +31,9 @@ fn serve() -> io::Result<()> {
     RELEVANT_KEYS.into_iter().zip(job.policy.clone()).for_each(|(key, values)| layer.option(key, values));
     let policy = layer.into_policy(&job.workspace).map_err(io::Error::other)?;
 
-    let is_provided = |name: &str| policy.env.allow.matches(name) || policy.env.decoy.matches(name) || job.provided.iter().any(|own| own == name);
+    let is_provided = |name: &str| {
+        policy.env.allow.matches(name) || policy.env.decoy.matches(name) || job.provided.iter().any(|own| own == name)
+    };
     let shared_files = Mutex::new(HashMap::<PathBuf, Option<String>>::new());
     let read = |path: &Path| {
         let mut known = shared_files.lock().unwrap_or_else(PoisonError::into_inner);
@@ -68,14 +70,16 @@ fn scan_all(job: &Job, context: &Context<'_>) -> io::Result<Scan> {
                     let room = (MOST_FINDINGS - scan.findings.len()).min(analysis.findings.len());
                     scan.unlisted += analysis.findings.split_off(room).len() as u64;
                     scan.findings.extend(analysis.findings);
-                    (scan.files, scan.lines, scan.silenced) = (scan.files + 1, scan.lines + lines, scan.silenced + analysis.silenced);
+                    (scan.files, scan.lines, scan.silenced) =
+                        (scan.files + 1, scan.lines + lines, scan.silenced + analysis.silenced);
                 }
             }
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(job.files.len());
     std::thread::scope(|scope| {
-        (0..threads).try_for_each(|_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop))
+        (0..threads)
+            .try_for_each(|_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop))
     })?;
     Ok(total.into_inner().unwrap_or_else(PoisonError::into_inner))
 }
@@ -84,8 +88,16 @@ fn scan_all(job: &Job, context: &Context<'_>) -> io::Result<Scan> {
 fn is_denied(policy: &Policy, host: &str, port: Option<u16>) -> bool {
     let (network, Ok(host)) = (&policy.network, host.trim_matches(['[', ']']).parse::<Host>()) else { return false };
     match &host {
-        Host::Name(name) if name.as_str().ends_with(".invalid") || (port.is_none() && network.allows_name(name)) => false,
-        Host::Name(name) if is_internal_name(name.as_str()) && !network.mentions_name(name) && *network.preset == Preset::Private => false,
+        Host::Name(name) if name.as_str().ends_with(".invalid") || (port.is_none() && network.allows_name(name)) => {
+            false
+        }
+        Host::Name(name)
+            if is_internal_name(name.as_str())
+                && !network.mentions_name(name)
+                && *network.preset == Preset::Private =>
+        {
+            false
+        }
         // The tests' own servers are there.
         Host::Name(name) if name.is_localhost() => false,
         Host::Address(address) if address.is_loopback() || address.is_unspecified() => false,

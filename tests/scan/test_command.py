@@ -76,10 +76,16 @@ def test_every_format_has_the_place_and_none_can_command_the_runner(job):
 
 
 def test_a_run_scans_first_and_a_line_gets_one_finding(job):
-    job.write("made/test_a.py", SOURCE + 'def unused():\n    os.getenv("A_TOKEN")\n    os.getenv("B_TOKEN")  # contain-tests: mocked\n')
+    job.write(
+        "made/test_a.py",
+        SOURCE + 'def unused():\n    os.getenv("A_TOKEN")\n    os.getenv("B_TOKEN")  # contain-tests: mocked\n',
+    )
     run = job.contain(["pytest", "-q", "made"], "--tests", "made/**")
     assert run.outcome == (0, "passed")
-    assert [(found["rule"], found["line"]) for found in run.report["findings"]] == [("secret-read", 4), ("secret-env", 6)]
+    assert [(found["rule"], found["line"]) for found in run.report["findings"]] == [
+        ("secret-read", 4),
+        ("secret-env", 6),
+    ]
     assert "comments: 1" in run.text
     gated = job.contain(["touch", "ran"], "--tests", "made/**", "--fail-on", "warning", "--allow-write", "ran")
     assert (gated.outcome, gated.subjects("secret-env")) == ((123, "violated"), ["A_TOKEN", "PAYMENTS_API_KEY"])

@@ -3,7 +3,6 @@
 use super::Settings;
 use crate::policy::is_internal_name;
 
-
 const RESERVED_ENDINGS: [&str; 3] = ["example", "test", "onion"];
 /// Top-level domains that hold no public name and that internal names often end in.
 const CLOSED_ENDINGS: [&str; 2] = ["prod", "data"];
@@ -44,11 +43,7 @@ pub fn kind<'a>(name: &'a str, settings: &Settings) -> Kind<'a> {
         };
     }
     let is_search_domain = settings.search.iter().any(|domain| domain == name);
-    if is_search_domain || is_internal_name(name) {
-        Kind::Internal
-    } else {
-        Kind::External
-    }
+    if is_search_domain || is_internal_name(name) { Kind::Internal } else { Kind::External }
 }
 
 fn looks_public(written: &str, search_domain: &str) -> bool {
