@@ -25,9 +25,13 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "LEVEL")]
     fail_on: Option<String>,
 
-    /// The generated test files: the report says which of them are known to have run
+    /// The generated test files: they are scanned first, and the report says which are known to have run
     #[arg(long, value_name = "GLOB")]
     tests: Vec<String>,
+
+    /// Variables that the scan takes for secret, besides those that look it
+    #[arg(long, value_name = "GLOB")]
+    secret_name: Vec<String>,
 
     /// JUnit reports to read [default: any that the run writes in the workspace]
     #[arg(long, value_name = "GLOB")]
@@ -133,6 +137,7 @@ impl PolicyOptions {
         let mut layer = Layer::default();
         layer.option(Key::FailOn, self.fail_on);
         layer.option(Key::Tests, self.tests);
+        layer.option(Key::SecretNames, self.secret_name);
         layer.option(Key::Junit, self.junit);
         layer.option(Key::NetworkPreset, self.network);
         layer.option(Key::NetworkAllow, self.allow_net);

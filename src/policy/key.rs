@@ -67,6 +67,7 @@ keys! {
     Cpus: "limits.cpus", "cpus", Single;
     Processes: "limits.processes", "processes", Single;
     Tests: "tests", "tests", List;
+    SecretNames: "scan.secret-names", "secret-name", List;
     Junit: "junit", "junit", List;
     Databases: "databases", "database", Databases;
     Mode: "mode", "mode", Single;

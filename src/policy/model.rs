@@ -17,6 +17,8 @@ pub struct Policy {
     pub limits: Limits,
     /// The generated tests, relative to the workspace.
     pub tests: Globs,
+    /// Variables that the scan takes for secret, besides those that look it.
+    pub secret_names: Globs,
     pub junit: Globs,
     pub databases: Vec<Setting<Database>>,
     pub fail_on: Setting<FailOn>,

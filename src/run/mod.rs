@@ -10,6 +10,7 @@ mod harvest;
 mod observe;
 mod output;
 mod places;
+mod precheck;
 mod prepare;
 mod record;
 mod resets;
@@ -30,6 +31,7 @@ use crate::report::{self, Folder, Note, Report, Verdict};
 use crate::sandbox::{Caller, Cause, Failure, Route, Step};
 use crate::secrets::Redactor;
 use places::Places;
+pub use precheck::generated_tests;
 use supervise::Finished;
 
 pub enum Program {
@@ -120,7 +122,7 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
 }
 
 impl Run {
-    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Finished, Failure> {
+    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Option<Finished>, Failure> {
         let caller = Caller::current();
         let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
         let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
@@ -140,6 +142,11 @@ impl Run {
         let secrets: Vec<_> = set.iter().cloned().chain(databases::passwords(&databases)).collect();
         if !secrets.is_empty() {
             self.redactor = Arc::new(Redactor::new(&self.outer.0, &secrets));
+        }
+        let scan = precheck::scan(&places, &policy)?;
+        if precheck::stops_the_run(&scan, &policy, &mut self.report) {
+            precheck::add_to_report(scan, &mut self.report);
+            return Ok(None);
         }
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
         let facts =
@@ -162,7 +169,8 @@ impl Run {
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
             self.fail(&failure);
         }
-        Ok(finished)
+        precheck::add_to_report(scan, &mut self.report);
+        Ok(Some(finished))
     }
 
     fn fail(&mut self, failure: &Failure) {
