@@ -51,7 +51,7 @@ impl Request<'_> {
 
 /// A stand-in that exists until it is closed.
 pub enum Lease {
-    Postgres(postgres::Lease),
+    Postgres(Box<postgres::Lease>),
     Mysql(Box<mysql::Lease>),
     Sqlite(Box<sqlite::Lease>),
 }
@@ -59,7 +59,7 @@ pub enum Lease {
 impl Lease {
     pub async fn open(url: &Url, request: &Request<'_>) -> Result<Self, String> {
         match url.engine {
-            Engine::Postgres => postgres::Lease::open(url, request).await.map(Self::Postgres),
+            Engine::Postgres => postgres::Lease::open(url, request).await.map(Box::new).map(Self::Postgres),
             Engine::Mysql => mysql::Lease::open(url, request).await.map(|lease| Self::Mysql(lease.into())),
             Engine::Sqlite => sqlite::Lease::open(url, request).await.map(|lease| Self::Sqlite(lease.into())),
         }
