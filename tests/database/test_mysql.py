@@ -6,7 +6,7 @@ import pymysql
 import pytest
 
 from harness import SECRET, wait_until
-from harness.databases import PASSWORD
+from harness.databases import PASSWORD, Mariadb, as_nobody, private_folder
 
 OPTIONS = ("--database", "DATABASE_URL")
 READ_ONLY = (*OPTIONS, "--database-mode", "read-only")
@@ -61,7 +61,7 @@ def connect(mariadb):
 
 def test_a_dropped_table_survives_and_nothing_is_left(job, mariadb):
     before, url = mariadb.names(), mariadb.url(scheme="mysql+pymysql") + "?charset=utf8mb4"
-    code = 'answer([sql("SELECT count(*) FROM users"), sql("DROP TABLE users"), URL.scheme, URL.query, SECRET in URL.password])'
+    code = 'answer([sql("SELECT count(*) FROM users"), sql("DROP TABLE users"), *URL[::3], SECRET in URL.netloc])'
     run = job.contain(probe(job, code), *OPTIONS, env={"DATABASE_URL": url})
     assert (run.code, run.answer) == (0, [[3], [], "mysql+pymysql", "charset=utf8mb4", False])
     assert mariadb.sql("SELECT count(*) FROM users") == [("3",)] and mariadb.names() == before
@@ -70,7 +70,10 @@ def test_a_dropped_table_survives_and_nothing_is_left(job, mariadb):
 
 def test_keys_counters_and_programs_work_on_the_copy_alone(job, mariadb, env):
     mariadb.sql(SHOP + "CREATE EVENT tidy ON SCHEDULE EVERY 1 YEAR STARTS '2037-01-01' DO DELETE FROM users")
-    definers = [f"SELECT definer FROM information_schema.{kind}s WHERE {kind}_schema = DATABASE()" for kind in ("routine", "trigger")]
+    definers = [
+        f"SELECT definer FROM information_schema.{kind}s WHERE {kind}_schema = DATABASE()"
+        for kind in ("routine", "trigger")
+    ]
     definers.append("SELECT definer FROM information_schema.views WHERE table_schema = DATABASE()")
     expected = {
         "SELECT doubled, hidden FROM orders": [20, 7],
@@ -96,10 +99,10 @@ def test_values_arrive_unchanged(job, mariadb, env):
             w text CHARACTER SET utf16, j json, e enum('2', '1'), s set('a', 'b'), at timestamp(6) NULL, day date,
             y year, p point);
         INSERT INTO `odd ``name` VALUES (0, 1.2345678, 0.1e0 + 0.2e0, 12345678901234567890.0123456789,
-            18446744073709551615, X'00FF5C27E25C0A', b'100100111', 'it''s \\ 😀', 'é', 'Ŝ''', '{"a": [1, "é"]}', '1', 'a,b',
-            '2020-03-29 01:30:00.123456', '0000-00-00', 0, POINT(1, 2));
+            18446744073709551615, X'00FF5C27E25C0A', b'100100111', 'it''s \\ 😀', 'é', 'Ŝ''', '{"a": [1, "é"]}',
+            '1', 'a,b', '2020-03-29 01:30:00.123456', '0000-00-00', 0, POINT(1, 2));
         INSERT INTO `odd ``name` (b) SELECT REPEAT('x', 100000) FROM users a, users b""")
-    columns = "id, f + 0e0, d, n, u, md5(b), bits + 0, hex(t), hex(l), hex(w), j, e, s, at, day, y, hex(p)"
+    columns = "id, f + 0e0, d, n, u, sha2(b, 256), bits + 0, hex(t), hex(l), hex(w), j, e, s, at, day, y, hex(p)"
     query = [f"SELECT {columns} FROM `odd ``name` ORDER BY id"]
     copied = ask(job, query, *OPTIONS, env=env).answer
     assert len(copied[0]) == 170 and copied == ask(job, query, *READ_ONLY, env=env).answer
@@ -124,12 +127,15 @@ def test_what_leads_out_of_the_copy_is_left_out_and_reported(job, mariadb, env):
 
 
 def test_the_account_has_rights_on_the_copy_alone(job, mariadb, env):
-    mariadb.sql("CREATE USER ''@'127.0.0.1', ''@localhost")
+    # Anonymous accounts come before any account for %.
+    mariadb.sql(f"""CREATE USER root@'127.0.0.1' IDENTIFIED BY '{PASSWORD}', ''@'127.0.0.1', ''@localhost;
+                    GRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION""")
     code = """
 name = URL.path[1:]
 answer([sql(statement) for statement in (
     "SELECT * FROM shared.users", "SELECT user FROM mysql.user", "SELECT 1 INTO OUTFILE '/dev/shm/written'",
-    "SET GLOBAL max_connections = 151", f"GRANT SELECT ON users TO root@'%'", f"CREATE DATABASE {name.replace('_', 'x')}",
+    "SET GLOBAL max_connections = 151", f"GRANT SELECT ON users TO root@'%'",
+    f"CREATE DATABASE {name.replace('_', 'x')}",
     "CREATE DEFINER = root@'%' VIEW v AS SELECT 1", "CREATE TABLE fresh (id int)")])
 """
     run = job.contain(probe(job, code), *OPTIONS, env=env)
@@ -161,7 +167,8 @@ def test_rows_come_from_one_moment_while_the_application_writes(job, mariadb, en
 
 def test_read_only_cannot_write_nor_read_a_database_of_a_like_name(job, mariadb):
     mariadb.sql("""CREATE DATABASE my_shop; CREATE DATABASE myxshop; CREATE TABLE myxshop.t (id int);
-                   CREATE TABLE my_shop.t AS SELECT * FROM users; CREATE PROCEDURE my_shop.wipe() DELETE FROM my_shop.t""")
+                   CREATE TABLE my_shop.t AS SELECT * FROM users;
+                   CREATE PROCEDURE my_shop.wipe() DELETE FROM my_shop.t""")
     before = mariadb.names()
     refused = ["DELETE FROM t", "DROP TABLE t", "CREATE TABLE u (id int)", "CALL wipe()", "SELECT * FROM myxshop.t"]
     statements = ["SELECT count(*) FROM t", "START TRANSACTION READ WRITE", *refused]
@@ -267,6 +274,49 @@ def test_a_fault_gives_its_cause_and_no_password(job, mariadb, grant, change, ca
     assert SECRET not in run.everything and mariadb.names() == before
 
 
+@pytest.fixture(scope="module")
+def strict_server(network):
+    """It insists on TLS, and keeps a binary log, so that only an administrator may create a trigger."""
+    folder = private_folder("mariadb-certificates")
+    new = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    for name in "ours", "other":
+        as_nobody(*new, "-subj", f"/CN={name}", "-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem")
+    signed = ["-subj", "/CN=localhost", "-CA", folder / "ours.pem", "-CAkey", folder / "ours.key"]
+    signed += ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
+    as_nobody(*new, *signed, "-keyout", folder / "key", "-out", folder / "certificate")
+    tls = [f"--ssl-cert={folder}/certificate", f"--ssl-key={folder}/key", "--require-secure-transport"]
+    server = Mariadb(23306, [*tls, "--log-bin=changes"])
+    server.certificates = folder
+    return server
+
+
+@pytest.mark.parametrize(
+    ("host", "query", "code"),
+    [
+        ("127.0.0.1", "", 0),
+        ("127.0.0.1", "ssl-mode=DISABLED", 125),
+        ("127.0.0.1", "ssl-mode=REQUIRED", 0),
+        ("127.0.0.1", "ssl-mode=VERIFY_CA&ssl-ca={}/ours.pem", 0),
+        ("127.0.0.1", "ssl-mode=VERIFY_CA&ssl-ca={}/other.pem", 125),
+        ("127.0.0.1", "ssl-mode=VERIFY_IDENTITY&ssl-ca={}/ours.pem", 125),
+        ("localhost", "ssl-mode=VERIFY_IDENTITY&ssl-ca={}/ours.pem", 0),
+        ("localhost", "ssl-mode=VERIFY_IDENTITY", 125),
+    ],
+)
+def test_tls_is_as_the_url_asks(job, strict_server, host, query, code):
+    url = f"{strict_server.url(host=host)}?{query.format(strict_server.certificates)}"
+    run = job.contain(["true"], *OPTIONS, env={"DATABASE_URL": url})
+    assert run.code == code and ("cannot connect" in run.text) == bool(code), run
+
+
+def test_a_binary_log_changes_no_definer(job, strict_server):
+    strict_server.sql(SHOP)
+    query = (
+        "SELECT count(*), min(definer = CURRENT_USER()) FROM information_schema.triggers WHERE trigger_name = 'noted'"
+    )
+    assert ask(job, [query], *OPTIONS, env={"DATABASE_URL": strict_server.url()}).answer == [[1, 1]]
+
+
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_each_test_starts_from_the_seed(job, mariadb, env, workers):
     mariadb.sql(SHOP)
@@ -298,3 +348,32 @@ def test_commits(harm):
     assert (run.code, run.report["tests"]["passed"]) == (0, 11), run
     assert mariadb.names() == before
     assert job.contain([*command, "-x"], *OPTIONS, env=env).code in (1, 2)
+
+
+@pytest.mark.parametrize("sequence", [False, True])
+def test_a_write_of_any_kind_is_undone_after_tests_that_only_read(job, mariadb, env, sequence):
+    mariadb.sql(
+        "DELIMITER //\nCREATE FUNCTION wipe() RETURNS int DETERMINISTIC BEGIN DELETE FROM users; RETURN 1; END//"
+    )
+    if sequence:
+        mariadb.sql("CREATE SEQUENCE numbers")
+    tests = (
+        f"SEQUENCE = {sequence}"
+        + """
+import pytest
+careless = connect(autocommit=False)
+@pytest.mark.parametrize("step", [0, 0, 0, "function", 0, 0, "uncommitted", 0, 0, "database", 0])
+def test_step(step):
+    assert sql("SELECT * FROM users FOR UPDATE NOWAIT") == [1, 2, 3]
+    assert not SEQUENCE or sql("SELECT NEXTVAL(numbers)") == [1]
+    if step == "function":
+        assert sql("SELECT wipe()") == [1]
+    elif step == "uncommitted":
+        assert sql("DELETE FROM users", careless) == []
+    elif step == "database":
+        assert sql(f"DROP DATABASE {URL.path[1:]}", connect()) == []
+"""
+    )
+    job.write("test_rows.py", CLIENT + tests)
+    run = job.contain(["pytest", "-q", "test_rows.py"], *RESET, env=env)
+    assert (run.code, run.report["tests"]["passed"]) == (0, 11), run

@@ -86,15 +86,13 @@ class Postgres:
 class Mariadb:
     """Listens on every address of the runner. `root` has PASSWORD over TCP."""
 
-    port = 53306
-
-    def __init__(self):
-        self.folder = private_folder("mariadb")
+    def __init__(self, port=53306, more_options=()):
+        self.port, self.folder = port, private_folder(f"mariadb-{port}")
         self.socket = self.folder / "socket"
         common = ["--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=8M", "--skip-name-resolve"]
         as_nobody("mariadb-install-db", *common, "--auth-root-authentication-method=normal", "--skip-test-db")
         options = [f"--port={self.port}", f"--socket={self.socket}", f"--log-error={self.folder}/log"]
-        as_nobody("mariadbd", *common, *options, "--tmpdir=/dev/shm", start=subprocess.Popen)
+        as_nobody("mariadbd", *common, *options, "--tmpdir=/dev/shm", *more_options, start=subprocess.Popen)
         assert wait_until(self.socket.exists, 60), (self.folder / "log").read_text()
         self.reset()
 
@@ -118,7 +116,7 @@ class Mariadb:
 
     def reset(self):
         """Leaves one database, `shared`, with three rows in `users`."""
-        script = "".join(f"DROP {kind} {name};" for kind, name in self.names())
+        script = "SET foreign_key_checks = 0;" + "".join(f"DROP {kind} {name};" for kind, name in self.names())
         script += f"""CREATE USER root@'%' IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO root@'%' WITH GRANT OPTION;
                       CREATE DATABASE shared; CREATE TABLE shared.users (id int AUTO_INCREMENT PRIMARY KEY);
                       INSERT INTO shared.users VALUES (), (), ()"""

@@ -97,6 +97,12 @@ pub async fn as_user(url: &Url, user: &str, password: Option<&str>, database: Op
         let secured = plain.clone().ssl_opts((level != Tls::Off).then(|| tls_options(url, level)));
         let mut connection = match Conn::new(secured).await {
             Err(error) if level == Tls::IfOffered && error.is_fatal() => Conn::new(plain).await?,
+            // The driver forgives a wrong name only if the error's text holds this word. Nowadays that text has just
+            // the name that was asked for. The signature is checked before the name.
+            Err(error) if level == Tls::SignedByAuthority && error.is_fatal() => {
+                let any_name = tls_options(url, level).with_danger_tls_hostname_override(Some("NotValidForName"));
+                Conn::new(plain.ssl_opts(any_name)).await?
+            }
             connection => connection?,
         };
         connection.query_drop(format!("SET sql_mode = '{SQL_MODE}', {SESSION}")).await?;

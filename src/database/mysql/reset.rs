@@ -16,7 +16,7 @@ use crate::database::reset::{Resettable, Work};
 /// What a copy is like, closely enough to tell whether a test has changed it.
 struct State {
     schema: Schema,
-    /// One for each table, in the schema's order.
+    /// One for each table, in the schema's order. A table that stayed locked has none.
     checksums: Vec<Option<String>>,
 }
 
@@ -26,7 +26,6 @@ impl State {
         let tables: Vec<_> = schema.objects.iter().filter(|it| it.is_table()).map(|it| quote(&it.name)).collect();
         let query = format!("CHECKSUM TABLE {}", tables.join(","));
         let rows: Vec<Row> = if tables.is_empty() { Vec::new() } else { user.query(query).await? };
-        // The server reports a table that it waited for in vain as one without a checksum.
         Ok(Self { schema, checksums: rows.iter().map(|row| text(row, 1)).collect() })
     }
 
@@ -56,6 +55,8 @@ pub struct SeededCopy {
     name: String,
     seed: String,
     kept: Option<(Original, State)>,
+    /// As it was before the copy was last made equal to its seed.
+    activity: Vec<Row>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,11 +70,25 @@ impl SeededCopy {
     pub async fn adopt(workshop: Rc<Workshop>, mut user: Conn, name: String) -> Result<Self> {
         let seed = format!("{name}_seed");
         workshop.grant_all(&seed).await?;
-        // At this level, copying rows takes no locks on them.
-        user.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
+        // At this level copying rows takes no locks on them, and a write that a test left open shows in the checksum.
+        user.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED").await?;
         user.query_drop("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1").await?;
-        let mut copy = Self { workshop, user, name, seed, kept: None };
+        let mut copy = Self { workshop, user, name, seed, kept: None, activity: Vec::new() };
         copy.attempt(Task::Keep).await.map(|()| copy)
+    }
+
+    /// Reading every row is slow, and needless if the whole server has run no statement that could write.
+    async fn unless_quiet(&mut self, task: Task) -> Result<()> {
+        const WRITES: &str = "SHOW GLOBAL STATUS WHERE variable_name LIKE 'Com\\_%' AND variable_name NOT REGEXP \
+            '^Com_(select|show|set_option|change_db|admin_commands|checksum|stmt|begin|commit|rollback)'";
+        let (before, now) = (std::mem::take(&mut self.activity), self.user.query::<Row, _>(WRITES).await?);
+        // A `SELECT` can advance a sequence.
+        let has_sequences = self.kept.iter().flat_map(|(kept, _)| &kept.schema.objects).any(Object::is_sequence);
+        if has_sequences || now.is_empty() || now != before {
+            self.insist(task).await?;
+        }
+        self.activity = now;
+        Ok(())
     }
 
     /// A connection that a test left in a transaction, or with a lock, is ended if it is in the way.
@@ -99,7 +114,8 @@ impl SeededCopy {
 
     async fn attempt(&mut self, task: Task) -> Result<()> {
         const UNKNOWN_DATABASE: u16 = 1049;
-        let now = match self.user.query_drop(format!("USE {}", quote(&self.name))).await {
+        // An attempt that was blocked has left its transaction open.
+        let now = match self.user.query_drop(format!("ROLLBACK; USE {}", quote(&self.name))).await {
             Err(Error::Server(error)) if error.code == UNKNOWN_DATABASE && matches!(task, Task::Restore) => None,
             Err(error) => return Err(error),
             Ok(()) => Some(State::read(&mut self.user).await?),
@@ -191,11 +207,11 @@ impl Resettable for SeededCopy {
     }
 
     fn keep(&mut self) -> Work<'_> {
-        Box::pin(async { self.insist(Task::Keep).await.map_err(explain) })
+        Box::pin(async { self.unless_quiet(Task::Keep).await.map_err(explain) })
     }
 
     fn reset(&mut self) -> Work<'_> {
-        Box::pin(async { self.insist(Task::Restore).await.map_err(explain) })
+        Box::pin(async { self.unless_quiet(Task::Restore).await.map_err(explain) })
     }
 
     fn branch(&mut self) -> Work<'_, Box<dyn Resettable>> {
