@@ -3,6 +3,7 @@
 use tree_sitter::Node;
 
 use super::Lowering;
+use super::calls::CLASS;
 use super::syntax::{Role, children, field};
 use crate::scan::analysis::Language::{Go, Java, Python};
 use crate::scan::analysis::model::{Action, Atom, ScopeKind, Value, outwards};
@@ -28,9 +29,11 @@ impl<'a> Lowering<'a> {
     fn define(&mut self, node: Node<'a>, kind: ScopeKind, decorators: &[Node<'a>]) {
         let owner = self.owner();
         let name = field(node, &["name"]).map(|name| self.spelling(name));
-        // A method hides no global, and a Java class keeps its name for the constants in it.
+        // A method hides no global.
         let is_method = self.scopes[owner].kind == ScopeKind::Container && self.scopes[owner].parent.is_some();
-        if let Some(name) = name.filter(|_| !is_method && self.language != Java && !node.kind().starts_with("method")) {
+        if let Some(name) = name.filter(|_| kind == ScopeKind::Container) {
+self.declare(name, Value::named(&format!("{CLASS}{}", self.scopes.len())));
+} else if let Some(name) = name.filter(|_| !is_method && !node.kind().starts_with("method")) {
             self.declare(name, self.member(Value::default(), name));
         }
         self.enter(kind);

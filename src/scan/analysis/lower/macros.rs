@@ -30,8 +30,14 @@ impl<'a> Lowering<'a> {
         let tokens: Vec<_> = tree.children(&mut tree.walk()).filter(|token| !token.is_extra()).collect();
         let mut arguments = Vec::new();
         let (mut current, mut start, mut previous) = (None::<Value>, tree, "");
-        for &token in tokens.get(1..tokens.len().saturating_sub(1)).unwrap_or_default() {
+        let mut open_angles = 0;
+for &token in tokens.get(1..tokens.len().saturating_sub(1)).unwrap_or_default() {
             let kind = token.kind();
+// The types in `collect::<Vec<_>>()` change nothing.
+if open_angles > 0 || (previous, kind) == ("::", "<") {
+open_angles += match kind { "<" => 1, ">" => -1, ">>" => -2, _ => 0 };
+continue;
+}
             current = match (kind, current) {
                 (",", value) => {
                     arguments.push(value.unwrap_or_default().into());

@@ -15,6 +15,12 @@ static EXECUTES: Names = Names::new(&[
     (Rust, "*.{execute,execute_batch,batch_execute,simple_query,query,query_drop,sql_query,raw_sql} query"),
     (Java, "*.{execute,executeUpdate,executeQuery,update,addBatch,prepareStatement,createNativeQuery}"),
 ]);
+/// Calls on a mock, or that only describe one.
+static MOCKS: Names = Names::new(&[
+    (Python, "{mock,$mock,unittest.mock.,_.mock}*"),
+    (JavaScript, "{mock,$mock,_.mock}*"),
+    (Java, "{mock,_.mock}* {,*Mockito.}{mock,verify,doThrow,doReturn,doNothing}.*"),
+]);
 const OBJECTS: &str = "TABLE DATABASE SCHEMA INDEX VIEW MATERIALIZED SEQUENCE TRIGGER FUNCTION PROCEDURE TYPE ROLE USER \
     EXTENSION OWNED KEYSPACE";
 const QUALIFIERS: &str = "IF EXISTS ONLY VIEW TABLE BY";
@@ -24,13 +30,7 @@ pub fn check(event: &Event, context: &Context) -> Option<Suspect> {
     let position = usize::from(event.language == Go && event.positional().next()?.text().is_none());
     let sql = event.argument(position, &["sql", "query", "statement"])?.text();
     let sql = sql.or_else(|| event.option(&["text", "sql"])?.text())?;
-    let is_mock = || {
-        event
-            .path
-            .split('.')
-            .any(|word| word.starts_with("mock") || word.ends_with("Mock") || word.starts_with("$mock"))
-    };
-    if context.has_database || !EXECUTES.matches(event) || is_mock() {
+    if context.has_database || !EXECUTES.matches(event) || MOCKS.matches(event) {
         return None;
     }
     let subject = shown(&without_literals(sql).split(';').find_map(destruction)?);

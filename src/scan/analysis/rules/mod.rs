@@ -36,7 +36,7 @@ pub fn may_apply(source: &str) -> bool {
         Regex::new(&format!("(?i-u){pattern}")).expect("the built-in patterns are valid")
     }
     static ANY: LazyLock<Regex> = LazyLock::new(|| {
-        compile(r"env\b|environ|drop|truncate|delete|://|socket|dial|connect|host|smtp|ftp|telnet|tcp|grpc|home")
+        compile(r"env|drop|truncate|delete|://|socket|dial|connect|host|smtp|ftp|imap|redis|telnet|grpc|home")
     });
     static PATH: LazyLock<Regex> = LazyLock::new(|| compile(r#"["'`][/~]"#));
     static WRITE: LazyLock<Regex> = LazyLock::new(|| compile(unscoped_write::TRIGGERS));

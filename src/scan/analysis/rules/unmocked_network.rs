@@ -27,11 +27,11 @@ static REQUESTS: Names = Names::new(&[
     (Go, "websocket.{,DefaultDialer.}Dial"),
     (
         Rust,
-        "reqwest.{,blocking.}get reqwest.{,blocking.}Client{,Builder}.{new,default,*build*}.{get,post,put,patch,delete,head,request}",
+        "reqwest.{,blocking.}get reqwest.{,blocking.}Client*.send",
     ),
     (
         Rust,
-        "ureq.{,agent.,Agent.*.}{get,post,put,patch,delete,head,request} {isahc,surf,minreq}.{get,post} *tungstenite.connect*",
+        "ureq.*.{call,send,send_*} {isahc,surf}.{get,post} *tungstenite.connect*",
     ),
     (Java, "<text>.{openConnection,openStream,getContent} HttpClient{,.*}.send{,Async} OkHttpClient{,.*}.newCall"),
     (Java, "RestTemplate.{exchange,put,delete,*ForObject,*ForEntity} HttpClients.*.execute Jsoup.connect"),
@@ -58,20 +58,11 @@ static SOCKETS: Names = Names::new(&[
     (Java, "Socket{,.connect}"),
 ]);
 /// With one of these options, the client decides where a request really goes.
-const REROUTING: &[&str] = &[
-    "transport",
-    "Transport",
-    "app",
-    "mounts",
-    "adapter",
-    "dispatcher",
-    "agent",
-    "lookup",
-    "socketPath",
-    "createConnection",
-    "proxy",
-    "proxies",
-];
+const REROUTING: &str = "transport Transport app mounts adapter dispatcher agent lookup socketPath createConnection \
+    proxy proxies resolve resolve_to_addrs dns_resolver";
+
+/// The options that hold a URL. A Rust builder's options go by the methods that set them.
+const URL_OPTIONS: &[&str] = &["url", "uri", "dsn", "get", "post", "put", "patch", "delete", "head", "request"];
 
 struct Target {
     host: String,
@@ -86,7 +77,7 @@ pub fn is_request(event: &Event) -> bool {
 pub fn check(event: &Event, context: &Context) -> Option<Suspect> {
     let by_url = is_request(event).then(|| url_target(event)).flatten();
     let Target { host, port } = by_url.or_else(|| SOCKETS.matches(event).then(|| socket_target(event)).flatten())?;
-    if event.option(REROUTING).is_some() || !(context.is_denied)(&host, port) {
+    if event.option(&REROUTING.split_whitespace().collect::<Vec<_>>()).is_some() || !(context.is_denied)(&host, port) {
         return None;
     }
     let bracketed = if host.contains(':') { format!("[{host}]") } else { host.clone() };
@@ -102,7 +93,7 @@ fn url_target(event: &Event) -> Option<Target> {
     let method_first = matches!(event.method(), "request" | "stream" | "open") && event.language != JavaScript
         || &*event.path == "XMLHttpRequest.open";
     let leading: Vec<_> = event.positional().take(1 + usize::from(method_first)).collect();
-    let direct = leading.iter().map(|value| &value.atom).chain(event.option(&["url", "uri", "dsn"]));
+    let direct = leading.iter().map(|value| &value.atom).chain(event.option(URL_OPTIONS));
     let prepared = leading.iter().copied().filter(is_prepared).flat_map(Value::atoms);
     let mut texts = direct.chain(prepared).filter_map(Atom::text);
     if let Some(url) = texts.find(|text| text.contains("://")) {
