@@ -20,6 +20,8 @@ pub enum Mocked {
     Network,
     Files,
     Database,
+/// A temporary table, by its name in lower case.
+Table(String),
 }
 
 /// What one file's scopes mock and use, each moved to the scope where it takes effect.

@@ -70,7 +70,7 @@ pub fn mocks(event: &Event) -> Vec<Mocked> {
         Action::Call if NETWORK_MOCKS.matches(event) => vec![Mocked::Network],
         Action::Call if FILE_MOCKS.matches(event) => vec![Mocked::Files],
         Action::Call if THROWAWAY_DATABASES.matches(event) || opens_scratch_database(event) => vec![Mocked::Database],
-        Action::Call => Vec::new(),
+        Action::Call => temporary_table(event).into_iter().collect(),
     }
 }
 
@@ -103,10 +103,21 @@ fn is_library_member(event: &Event) -> bool {
     is_transport || matches!(event.language, Python | JavaScript) && event.path.matches('.').count() == 1
 }
 
-/// A name that is not known may be any.
+/// A name that is not known may be any. A proxy of the test's own receives the requests.
 fn variable(name: Option<&Value>) -> Mocked {
     let name = name.and_then(Value::text).filter(|name| !name.contains(HOLE));
-    name.map_or(Mocked::Environment, |name| Mocked::Variable(name.into()))
+    match name {
+Some(name) if ["http_proxy", "https_proxy"].iter().any(|it| it.eq_ignore_ascii_case(name)) => Mocked::Network,
+Some(name) => Mocked::Variable(name.into()),
+None => Mocked::Environment,
+}
+}
+
+fn temporary_table(event: &Event) -> Option<Mocked> {
+let mut words = event.positional().find_map(Value::text)?.split_whitespace().map(str::to_lowercase);
+if words.next()? != "create" || !words.next()?.starts_with("temp") { return None; }
+let name = words.find(|word| !matches!(word.as_str(), "table" | "if" | "not" | "exists"))?;
+Some(Mocked::Table(name.split('(').next()?.to_owned()))
 }
 
 fn keys(value: &Value) -> Vec<Mocked> {
