@@ -33,6 +33,7 @@ pub enum Rule {
     UnmockedNetwork,
     UnscopedWrite,
     DestructiveSql,
+    UncontainedTests,
     ProcessLeft,
     SyscallDenied,
 }
@@ -60,6 +61,7 @@ impl Rule {
             Self::UnmockedNetwork => ("unmocked-network", Warning, "Test code calls a denied host with no mock"),
             Self::UnscopedWrite => ("unscoped-write", Warning, "Test code writes outside the workspace"),
             Self::DestructiveSql => ("destructive-sql", Warning, "Test code drops or empties a table"),
+            Self::UncontainedTests => ("uncontained-tests", Warning, "A step runs generated tests uncontained"),
             Self::ProcessLeft => ("process-left", Notice, "A process outlived the command and was killed"),
         }
     }

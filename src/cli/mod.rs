@@ -10,6 +10,7 @@ mod policy_options;
 mod publish;
 mod run;
 mod scan;
+mod workflow;
 
 use std::process::ExitCode;
 
@@ -45,6 +46,9 @@ enum Command {
     /// Check, show, compare and write policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Find, or rewrite, the workflow steps that run generated tests uncontained
+    #[command(subcommand)]
+    Workflow(workflow::Command),
     /// Prove each control on this machine, against fixtures and a disconnected network
     Doctor(doctor::Args),
 }
@@ -69,6 +73,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Scan(args)) => scan::main(args),
         Ok(Command::Policy(command)) => policy::main(command),
         Ok(Command::Publish(args)) => publish::main(args),
+        Ok(Command::Workflow(command)) => workflow::main(command),
         // Any status below 123 could be the tests' own.
         Err(error) if first == "run" && error.use_stderr() => {
             _ = error.print();

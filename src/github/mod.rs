@@ -10,6 +10,7 @@ mod merge;
 mod neutralise;
 mod publish;
 mod step;
+pub mod workflow;
 
 pub use baseline::{fetch_baseline, set_baseline};
 pub use neutralise::{Neutraliser, defuse};

@@ -16,6 +16,8 @@ mod supervise;
 mod verdict;
 mod watch;
 
+pub use record::search;
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

@@ -1,0 +1,91 @@
+//! Why a step cannot be converted safely, and what to look at once it is.
+
+use super::step::{Step, expands_secret, references};
+use super::yaml::Node;
+
+pub fn refusal(step: &Step<'_>) -> Option<String> {
+    platform(step).or_else(|| secrets(step)).or_else(|| layout(step)).map(str::to_owned)
+}
+
+fn platform(step: &Step<'_>) -> Option<&'static str> {
+    let labels = step.job.get("runs-on").map(Node::texts).unwrap_or_default();
+    let labels = labels.iter().flat_map(|label| step.variants(label)).collect::<Vec<_>>().join(" ").to_lowercase();
+    let condition = step.node.text_at(&["if"]).unwrap_or_default().replace(' ', "").to_lowercase();
+    let is_linux_only =
+        condition.contains("runner.os=='linux'") && !condition.contains("||") && !condition.contains("!(");
+    let shell = step.setting("shell").and_then(|shell| shell.split_whitespace().next());
+    let is_privileged = step.job.text_at(&["container", "options"]).is_some_and(|it| it.contains("--privileged"));
+    Some(if labels.contains("windows") && !is_linux_only {
+        "its job can run on Windows, and the action needs Linux. Give the generated tests a Linux job"
+    } else if labels.contains("macos") && !is_linux_only {
+        "its job can run on macOS, and the action needs Linux. Give the generated tests a Linux job"
+    } else if labels.contains("${{") && !is_linux_only {
+        "its runner is chosen at run time, and the action needs Linux. Add `if: runner.os == 'Linux'` to the step"
+    } else if labels.contains("ubuntu-slim") {
+        "ubuntu-slim is an unprivileged container, where no sandbox can be built. Use another runner"
+    } else if step.job.get("container").is_some() && !is_privileged {
+        "its job runs in an unprivileged container, where no sandbox can be built. Add `options: --privileged`"
+    } else if matches!(shell, Some("pwsh" | "powershell" | "cmd")) {
+        "its shell needs a script file with a special name. Use bash"
+    } else {
+        return None;
+    })
+}
+
+fn secrets(step: &Step<'_>) -> Option<&'static str> {
+    let variables = step.variables();
+    let mut passed = [step.script(), step.setting("shell"), step.setting("working-directory")].into_iter().flatten();
+    let kept = ["if", "name", "continue-on-error", "timeout-minutes"].map(|key| step.node.text_at(&[key]));
+    let read: Vec<String> = kept.into_iter().flatten().flat_map(references).collect();
+    let mut dropped = variables.iter().filter(|it| it.is_secret && it.level == "step");
+    Some(if passed.any(|text| expands_secret(text, &variables)) {
+        "an expression pastes a secret (such as `secrets.` or `github.token`) into its script. Take that out"
+    } else if step.env_blocks().any(|(_, block)| block.text().is_some()) {
+        "an `env` is one expression, so its names are unknown. Write them out"
+    } else if dropped.any(|it| read.contains(&format!("env.{}", it.name.to_lowercase()))) {
+        "its `if` or another key reads a secret of its own `env`, which would be dropped. Take that out"
+    } else {
+        return None;
+    })
+}
+
+fn layout(step: &Step<'_>) -> Option<&'static str> {
+    let around = [step.workflow.get("jobs"), Some(step.job), step.job.get("steps")];
+    let has_secret = step.variables().iter().any(|it| it.is_secret && it.level == "step");
+    Some(
+        if step.node.holds_shared()
+            || around.into_iter().flatten().any(|node| node.is_shared)
+            || step.job.entry("steps").is_none()
+        {
+            "it is written with a YAML anchor or alias, so an edit would show elsewhere. Write it out"
+        } else if step.node.is_flow_map() || (has_secret && step.node.get("env").is_some_and(Node::is_flow_map)) {
+            "it is written as a flow mapping, in braces. Give each key a line"
+        } else if step.node.get("uses").or(step.node.get("with")).is_some() {
+            "it has `uses` or `with` beside `run`, which GitHub refuses. Remove one"
+        } else {
+            return None;
+        },
+    )
+}
+
+pub fn advice(step: &Step<'_>) -> Vec<String> {
+    let mut advice = Vec::new();
+    let permissions = step.job.get("permissions").or(step.workflow.get("permissions"));
+    if !permissions.is_some_and(|it| it.text() == Some("write-all") || it.text_at(&["checks"]) == Some("write")) {
+        advice.push("needs `checks: write` under `permissions` to post its check".to_owned());
+    }
+    let script = step.script().unwrap_or_default();
+    let is_read = |name| script.contains(&format!("${name}")) || script.contains(&format!("${{{name}"));
+    for secret in step.variables().iter().filter(|it| it.is_secret && is_read(it.name)) {
+        advice.push(format!("reads {}, which is now unset. Give it a stand-in with the `env` input", secret.name));
+    }
+    let (earlier, later) = step.siblings().split_at(step.index);
+    if earlier.iter().filter_map(|it| it.text_at(&["run"])).any(|script| script.contains("GITHUB_ENV")) {
+        advice.push("gets no variable that an earlier step put in GITHUB_ENV, unless `allow-env` lists it".into());
+    }
+    let takes_files = |action: &str| ["upload", "codecov", "coveralls", "report"].iter().any(|it| action.contains(it));
+    if later.iter().filter_map(|it| it.text_at(&["uses"])).any(takes_files) {
+        advice.push("keeps no file for later steps, unless `allow-write` lists it".into());
+    }
+    advice
+}

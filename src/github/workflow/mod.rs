@@ -1,0 +1,151 @@
+//! Finds the workflow steps that run generated tests uncontained, and rewrites them to use the action.
+
+mod arguments;
+mod caution;
+mod encoding;
+mod generated;
+mod rewrite;
+mod runners;
+mod shell;
+mod step;
+mod survey;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use self::encoding::Encoding;
+use self::generated::Generated;
+use self::rewrite::Conversion;
+use self::step::Step;
+use self::survey::Survey;
+use crate::finding::{Finding, Rule};
+use crate::policy::Globs;
+use crate::sys::Beneath;
+
+pub const MAX_BYTES: u64 = 1 << 20;
+
+const NO_SECURITY_KEY: &str =
+    "has a `security:` key, which GitHub does not have: it protects nothing, and makes the workflow invalid";
+
+/// The repository that the workflows run in.
+pub struct Checkout<'a> {
+    files: &'a Beneath,
+    generated: Generated<'a>,
+}
+
+impl<'a> Checkout<'a> {
+    /// `existing` are the files that `tests` cover.
+    pub fn new(files: &'a Beneath, tests: &'a Globs, existing: &[PathBuf]) -> Self {
+        Self { files, generated: Generated::new(tests, existing) }
+    }
+
+    fn text(&self, path: &Path) -> Option<String> {
+        Some(encoding::decode(&self.files.read(path, MAX_BYTES).ok()?).ok()?.0.replace("\r\n", "\n"))
+    }
+}
+
+pub struct Workflow {
+    name: String,
+    text: String,
+    encoding: Encoding,
+    root: yaml::Node,
+}
+
+pub struct Fixed {
+    /// The new bytes, if any step was rewritten.
+    pub content: Option<Vec<u8>>,
+    pub diff: String,
+    pub notes: Vec<String>,
+    /// Whether no uncontained step is left.
+    pub is_complete: bool,
+}
+
+impl Workflow {
+    pub fn parse(name: String, content: &[u8]) -> Result<Self, String> {
+        let (text, encoding) = encoding::decode(content)?;
+        let root = yaml::parse(&text)?;
+        // A file with every line commented out is a common way to turn a workflow off.
+        if !matches!(root.value, yaml::Value::Absent) && root.get("jobs").is_none_or(|jobs| jobs.entries().is_empty()) {
+            return Err("it has no `jobs`, so it is not a workflow".into());
+        }
+        Ok(Self { name, text, encoding, root })
+    }
+
+    fn uncontained(&self, checkout: &Checkout<'_>) -> Vec<(Step<'_>, Survey)> {
+        let surveyed = step::steps(&self.root).into_iter().map(|step| (step, survey::survey(checkout, &step)));
+        surveyed.filter(|(_, survey)| survey.runner.is_some()).collect()
+    }
+
+    pub fn check(&self, checkout: &Checkout<'_>) -> Vec<Finding> {
+        self.uncontained(checkout).into_iter().map(|(step, survey)| self.finding(&step, survey)).collect()
+    }
+
+    /// A note for each step with a `security:` key.
+    pub fn security_keys(&self) -> Vec<String> {
+        let steps = step::steps(&self.root).into_iter().filter(|step| step.node.get("security").is_some());
+        steps.map(|step| self.note(&step, NO_SECURITY_KEY)).collect()
+    }
+
+    fn note(&self, step: &Step<'_>, text: &str) -> String {
+        format!("{}:{}: \"{}\" {text}.", self.name, step.line(), step.label())
+    }
+
+    fn finding(&self, step: &Step<'_>, Survey { runner, obstacle }: Survey) -> Finding {
+        let (label, runner, variables) = (step.label(), runner.unwrap_or_default(), step.variables());
+        let mut message = format!("\"{label}\" runs the generated tests uncontained, through {runner}");
+        let secrets = variables.iter().filter(|it| it.is_secret).map(|it| format!("{} ({} env)", it.name, it.level));
+        let mut secrets: Vec<String> = secrets.collect();
+        if step::expands_secret(step.script().unwrap_or_default(), &variables) {
+            secrets.push("one pasted into the script".into());
+        }
+        if !secrets.is_empty() {
+            message += &format!(". Secrets that reach them: {}", secrets.join(", "));
+        }
+        if step.node.get("security").is_some() {
+            message += &format!(". The step {NO_SECURITY_KEY}");
+        }
+        let fix = match caution::refusal(step).or(obstacle) {
+            Some(reason) => format!("It cannot be rewritten yet: {reason}."),
+            None => "Run `contain-tests workflow fix`, which moves the step to the action.".into(),
+        };
+        let finding = Finding::new(Rule::UncontainedTests, label, message).with_fix(fix);
+        Finding { file: Some(self.name.clone()), line: Some(step.line() as u32), ..finding }
+    }
+
+    pub fn fix(&self, checkout: &Checkout<'_>, action: &str) -> Result<Fixed, String> {
+        let found = self.uncontained(checkout);
+        let tests: Vec<String> = checkout.generated.globs.patterns().map(|pattern| pattern.value.clone()).collect();
+        let is_use = |step: &&Step<'_>| step.node.text_at(&["uses"]).is_some_and(|it| it.contains("contain-tests@"));
+        let uses = found.len() + step::steps(&self.root).iter().filter(is_use).count();
+        let (mut text, mut notes, mut is_complete) = (self.text.clone(), Vec::new(), true);
+        // From the bottom up, so that the lines of the steps still to come stay where they were.
+        for (step, survey) in found.into_iter().rev() {
+            let conversion = Conversion { step, action, tests: &tests, check_name: check_name(&step, uses) };
+            let unproven = || "its layout could not be edited without changing its meaning. Convert it by hand".into();
+            let refusal = caution::refusal(&step).or(survey.obstacle);
+            let said = match refusal.map_or_else(|| conversion.apply(&text).ok_or_else(unproven), Err) {
+                Ok(edited) => {
+                    text = edited;
+                    [vec![format!("is rewritten to use {action}")], caution::advice(&step)].concat()
+                }
+                Err(reason) => {
+                    is_complete = false;
+                    vec![format!("is left alone: {reason}")]
+                }
+            };
+            notes.splice(..0, said.iter().map(|text| self.note(&step, text)));
+        }
+        let (old, new) = (self.encoding.marked(&self.text), self.encoding.marked(&text));
+        let (old_name, new_name) = (format!("a/{}", self.name), format!("b/{}", self.name));
+        let diff = similar::TextDiff::from_lines(&old, &new).unified_diff().header(&old_name, &new_name).to_string();
+        let content = (old != new).then(|| self.encoding.encode(&text)).transpose()?;
+        Ok(Fixed { content, diff, notes, is_complete })
+    }
+}
+
+/// Checks of one name replace each other, so each use of the action in a workflow needs its own.
+fn check_name(step: &Step<'_>, uses: usize) -> Option<String> {
+    let has_matrix = step.job.at(&["strategy", "matrix"]).is_some();
+    let leg = if has_matrix { ", matrix ${{ strategy.job-index }}" } else { "" };
+    (has_matrix || uses > 1).then(|| format!("contain-tests ({}, step {}{leg})", step.job_id, step.index + 1))
+}

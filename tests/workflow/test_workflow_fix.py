@@ -1,0 +1,209 @@
+"""What `workflow fix` writes, what it keeps, and what it leaves alone."""
+
+import textwrap
+
+import pytest
+import yaml
+
+BEFORE = """\
+# Café
+on: push
+env:
+  BILLING: ${{ secrets.BILLING }}
+  REGION: eu
+defaults:
+  run:
+    working-directory: app
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    steps:
+      - run:   ./start.sh   # spacing stays
+
+      # The tests
+      - env:
+          TOKEN: ${{ secrets.TOKEN }}  # from the vault
+          LEVEL: "3"
+        name: Générés
+        id: tests
+        run: |  # two lines
+          echo start
+
+          pytest ../generated
+          # the end
+        if: success()
+        continue-on-error: true
+        timeout-minutes: 5
+      - run: echo done
+"""
+AFTER = """\
+# Café
+on: push
+env:
+  BILLING: ${{ secrets.BILLING }}
+  REGION: eu
+defaults:
+  run:
+    working-directory: app
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    steps:
+      - run:   ./start.sh   # spacing stays
+
+      # The tests
+      - env:
+          # from the vault
+          LEVEL: "3"
+        name: Générés
+        id: tests
+        uses: org/contain-tests@v1
+        with:
+          tests: generated/**
+          allow-env: |
+            REGION
+            LEVEL
+          shell: bash -e
+          working-directory: app
+          run: |  # two lines
+            echo start
+
+            pytest ../generated
+            # the end
+        if: success()
+        continue-on-error: true
+        timeout-minutes: 5
+      - run: echo done
+"""
+SAVED = {
+    "plain": str.encode,
+    "crlf-and-mark": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "no-final-newline": lambda text: text.rstrip().encode(),
+    "latin-1": lambda text: text.encode("latin-1"),
+    "utf-16": lambda text: text.encode("utf-16"),
+}
+PATH = ".github/workflows/ci.yml"
+LINUX = "runs-on: ubuntu-latest"
+
+
+def fix(job, *options):
+    return job.tool("workflow", "fix", "--tests", "generated/**", *options)
+
+
+def workflow(job, steps, keys=LINUX):
+    body = textwrap.indent(f"{keys}\nsteps:\n{steps}", "    ")
+    return job.write(PATH, f"on: push\njobs:\n  test:\n{body}".encode())
+
+
+def steps_of(path):
+    return yaml.safe_load(path.read_text())["jobs"]["test"]["steps"]
+
+
+def assert_valid(job, path):
+    run = job.bare(["actionlint", "-shellcheck=", "-pyflakes=", path])
+    assert run.code == 0, run.text
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
+def test_every_other_byte_stays_and_a_second_run_changes_nothing(job, saved):
+    path = job.write(PATH, saved(BEFORE))
+    path.chmod(0o640)
+    for _ in range(2):
+        run = fix(job)
+        assert run.code == 0 and path.read_bytes() == saved(AFTER), run.text
+    assert path.stat().st_mode & 0o777 == 0o640 and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("saved", ["plain", "crlf-and-mark", "no-final-newline"])
+def test_the_diff_writes_nothing_and_applies(job, saved):
+    path = job.write(PATH, SAVED[saved](BEFORE))
+    run = job.bare(["sh", "-c", "/run/lab/bin/contain-tests workflow fix --tests 'generated/**' --diff >change"])
+    assert run.code == 0 and path.read_bytes() == SAVED[saved](BEFORE)
+    job.git("apply", "--whitespace=nowarn", "change")
+    assert path.read_bytes() == SAVED[saved](AFTER)
+
+
+def test_every_scalar_style_keeps_its_script(job):
+    scripts = [
+        "pytest # plain",
+        "pytest\n    -q",
+        "\n    pytest",
+        "'pytest -k ''a b'''",
+        '"pytest \\\n    -k \\"a\\"\\n"',
+        ">-\n    pytest\n    -q",
+        "|+\n    pytest\n\n",
+        "|2\n      pytest\n    true",
+        "|\n    pytest",
+    ]
+    path = workflow(job, "\n".join(f"- run: {script}" for script in scripts))
+    before = [step["run"] for step in steps_of(path)]
+    run = fix(job)
+    assert run.code == 0 and [step["with"]["run"] for step in steps_of(path)] == before, run.text
+    assert len({step["with"]["check-name"] for step in steps_of(path)}) == len(scripts)
+    assert_valid(job, path)
+
+
+def test_keys_move_or_go_wherever_they_stand(job):
+    steps = """\
+        - shell: sh # posix
+          env: # only secrets
+            A: >-
+              ${{ secrets.A }}
+          run: pytest .. --key "$A"
+          security:
+            read-only: true
+          working-directory: 'unit'
+        """
+    keys = "runs-on: ${{ matrix.os }}\nstrategy: {matrix: {os: [ubuntu-22.04, ubuntu-24.04]}}"
+    path = workflow(job, textwrap.dedent(steps), keys)
+    run = fix(job, "--uses", "shop/contain-tests@abc")
+    inputs = {
+        "check-name": "contain-tests (test, step 1, matrix ${{ strategy.job-index }})",
+        "tests": "generated/**",
+        "shell": "sh",
+        "working-directory": "unit",
+        "run": 'pytest .. --key "$A"',
+    }
+    assert run.code == 0 and steps_of(path) == [{"uses": "shop/contain-tests@abc", "with": inputs}], run.text
+    assert "# posix" in path.read_text() and "# only secrets" in path.read_text()
+    assert "`security:` key" in run.text and "reads A, which is now unset" in run.text
+    assert_valid(job, path)
+
+
+@pytest.mark.parametrize(("permissions", "is_mentioned"), [("{contents: read}", True), ("{checks: write}", False)])
+def test_a_missing_permission_is_mentioned_and_not_added(job, permissions, is_mentioned):
+    path = workflow(job, "- run: pytest\n", f"{LINUX}\npermissions: {permissions}")
+    assert ("checks: write" in fix(job).text) == is_mentioned
+    assert f"permissions: {permissions}\n" in path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("keys", "steps", "reason"),
+    [
+        ("runs-on: [self-hosted, Windows]", "- run: pytest", "Windows"),
+        ("runs-on: ${{ matrix.os }}\nstrategy: {matrix: {include: [os: macos-15]}}", "- run: pytest", "macOS"),
+        ("runs-on: ${{ inputs.runner }}", "- run: pytest", "chosen at run time"),
+        (f"{LINUX}\ncontainer: python:3", "- run: pytest", "unprivileged container"),
+        (LINUX, "- run: pytest --key=${{ secrets.KEY }}", "pastes a secret"),
+        (LINUX, "- run: pytest --key=${{ github['token'] }}", "pastes a secret"),
+        (LINUX, "- run: pytest --key=${{ env.K }}\n  env:\n    K: ${{ secrets.K }}", "pastes a secret"),
+        (LINUX, "- run: pytest\n  if: env.K\n  env:\n    K: ${{ secrets.K }}", "would be dropped"),
+        (LINUX, "- run: pytest\n  env: ${{ fromJSON(inputs.env) }}", "names are unknown"),
+        (LINUX, "- run: pytest; echo a=1 >>$GITHUB_OUTPUT", "GITHUB_OUTPUT"),
+        (LINUX, "- run: python -m pip install . && pytest", "installs packages"),
+        (LINUX, "- run: sudo pytest", "calls sudo"),
+        (LINUX, "- &tests\n  run: pytest\n- *tests", "anchor or alias"),
+        (LINUX, "- {run: pytest}", "flow mapping"),
+    ],
+)
+def test_what_is_not_safe_is_left_alone(job, keys, steps, reason):
+    path = workflow(job, steps, keys)
+    before = path.read_bytes()
+    run = fix(job)
+    assert run.code == 1 and reason in run.text and path.read_bytes() == before, run.text
+
+
+def test_one_refusal_does_not_stop_the_other_steps(job):
+    path = workflow(job, "- run: pytest\n- run: sudo pytest\n")
+    assert fix(job).code == 1 and ["uses" in step for step in steps_of(path)] == [True, False]
