@@ -46,7 +46,7 @@ def test_allow_read_through_a_link_lifts_no_mask(job, target):
 
 def test_links_beside_a_subfolder_workspace_are_untrusted_too(job):
     job.write("app/main.py", "")
-    (job.workspace / "shared").symlink_to(HOME / ".aws")
+    (job.workspace / "common").symlink_to(HOME / ".aws")
     run = job.contain(["true"], "--workspace", "app", "--allow-read", "../common")
     assert run.outcome == (125, "error")
     assert "a link in the checkout" in run.text
