@@ -45,13 +45,17 @@ def test_subjects_hold_no_password_and_no_value(job):
 
 
 def test_the_policy_decides_which_hosts_are_denied(job):
-    job.write("tests/a.test.js", "fetch('https://a.example/');\nfetch('http://a.example/');\nfetch('http://10.0.0.1/');\n")
+    job.write(
+        "tests/a.test.js", "fetch('https://a.example/');\nfetch('http://a.example/');\nfetch('http://10.0.0.1/');\n"
+    )
     job.policy("version: 1\nnetwork: {allow: ['a.example:443']}\n")
     assert [found["line"] for found in scan(job)] == [2]
 
 
 def test_values_that_double_on_every_line_stay_small(job):
-    job.write("tests/test_a.py", "a = 'x'\n" + "a = a + a\nb = [b, b]\nc = c.d(c, c)\n" * 2000 + "os.getenv('A_TOKEN')\n")
+    job.write(
+        "tests/test_a.py", "a = 'x'\n" + "a = a + a\nb = [b, b]\nc = c.d(c, c)\n" * 2000 + "os.getenv('A_TOKEN')\n"
+    )
     assert [found["line"] for found in scan(job)] == [6002]
 
 

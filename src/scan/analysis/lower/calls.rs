@@ -18,7 +18,10 @@ const MAX_PATH: usize = 200;
 static CONVERSIONS: Names = Names::new(&[
     (Python, "dict list tuple sorted str repr copy.{copy,deepcopy} collections.OrderedDict"),
     (Python, "<environment>.{copy,items,values}"),
-    (JavaScript, "Object.{entries,values,assign,fromEntries,freeze} structuredClone <environment>.{toObject,sort,join}"),
+    (
+        JavaScript,
+        "Object.{entries,values,assign,fromEntries,freeze} structuredClone <environment>.{toObject,sort,join}",
+    ),
     (Go, "strings.{Join,NewReader} bytes.{NewBufferString,NewReader} fmt.Sprint{,ln} append"),
     (Rust, "<environment>.{collect,into_iter,iter,clone} *.from_iter"),
     (Java, "{Hash,Tree,LinkedHash}Map Map.copyOf String.valueOf <environment>.{entrySet,values,toString,stream}"),
@@ -59,7 +62,8 @@ impl<'a> Lowering<'a> {
 
     /// In JavaScript a member may be an entry too.
     pub(super) fn property(&mut self, at: Node, object: Value, key: &str) -> Value {
-        let is_variable = object.atom.name() == Some(ENVIRONMENT) && !matches!(key, "get" | "set" | "toObject" | "forEach" | "sort" | "join");
+        let is_variable = object.atom.name() == Some(ENVIRONMENT)
+            && !matches!(key, "get" | "set" | "toObject" | "forEach" | "sort" | "join");
         if self.language == JavaScript && (is_variable || object.atom == Atom::Collection) {
             self.entry(at, object, key)
         } else {
@@ -87,8 +91,10 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn member(&self, mut object: Value, name: &str) -> Value {
         let class = object.atom.name().and_then(|path| path.strip_prefix(CLASS)?.parse::<usize>().ok());
-if let Some(constant) = class.and_then(|class| self.variables.get(class)?.get(name)) { return constant.clone(); }
-let base = match &object.atom {
+        if let Some(constant) = class.and_then(|class| self.variables.get(class)?.get(name)) {
+            return constant.clone();
+        }
+        let base = match &object.atom {
             // Java's classes go by their simple names, since `import java.net.*` hides the rest.
             Atom::Name(path)
                 if self.language == Java && path.starts_with("java.") && name.starts_with(char::is_uppercase) =>
@@ -198,10 +204,10 @@ let base = match &object.atom {
         }
         let mut result = callee.clone();
         match arguments.last().filter(|_| self.language == Rust) {
-// A builder's method names the option that it sets.
-Some(last) => result.absorb(&Argument { key: path.rsplit('.').next().map(Rc::from), ..last.clone() }),
-None => arguments.iter().for_each(|argument| result.absorb(argument)),
-}
+            // A builder's method names the option that it sets.
+            Some(last) => result.absorb(&Argument { key: path.rsplit('.').next().map(Rc::from), ..last.clone() }),
+            None => arguments.iter().for_each(|argument| result.absorb(argument)),
+        }
         // What a function makes of the environment, such as a child's output, is not the environment.
         result.parts.retain(|part| !part.atom.is_environment());
         result

@@ -32,8 +32,8 @@ impl<'a> Lowering<'a> {
         // A method hides no global.
         let is_method = self.scopes[owner].kind == ScopeKind::Container && self.scopes[owner].parent.is_some();
         if let Some(name) = name.filter(|_| kind == ScopeKind::Container) {
-self.declare(name, Value::named(&format!("{CLASS}{}", self.scopes.len())));
-} else if let Some(name) = name.filter(|_| !is_method && !node.kind().starts_with("method")) {
+            self.declare(name, Value::named(&format!("{CLASS}{}", self.scopes.len())));
+        } else if let Some(name) = name.filter(|_| !is_method && !node.kind().starts_with("method")) {
             self.declare(name, self.member(Value::default(), name));
         }
         self.enter(kind);
@@ -42,6 +42,10 @@ self.declare(name, Value::named(&format!("{CLASS}{}", self.scopes.len())));
         let modifiers = children(node).into_iter().filter(|child| child.kind() == "modifiers");
         for decorator in decorators.iter().copied().chain(modifiers) {
             self.evaluate(decorator);
+        }
+        for attribute in std::mem::take(&mut self.attributes) {
+            let callee = self.evaluate(attribute);
+            self.apply(attribute, callee, Vec::new());
         }
         let mut names: Vec<_> = name.into_iter().map(Into::into).collect();
         for event in &self.events[first_event..] {

@@ -31,13 +31,18 @@ impl<'a> Lowering<'a> {
         let mut arguments = Vec::new();
         let (mut current, mut start, mut previous) = (None::<Value>, tree, "");
         let mut open_angles = 0;
-for &token in tokens.get(1..tokens.len().saturating_sub(1)).unwrap_or_default() {
+        for &token in tokens.get(1..tokens.len().saturating_sub(1)).unwrap_or_default() {
             let kind = token.kind();
-// The types in `collect::<Vec<_>>()` change nothing.
-if open_angles > 0 || (previous, kind) == ("::", "<") {
-open_angles += match kind { "<" => 1, ">" => -1, ">>" => -2, _ => 0 };
-continue;
-}
+            // The types in `collect::<Vec<_>>()` change nothing.
+            if open_angles > 0 || (previous, kind) == ("::", "<") {
+                open_angles += match kind {
+                    "<" => 1,
+                    ">" => -1,
+                    ">>" => -2,
+                    _ => 0,
+                };
+                continue;
+            }
             current = match (kind, current) {
                 (",", value) => {
                     arguments.push(value.unwrap_or_default().into());

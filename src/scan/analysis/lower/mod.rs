@@ -35,6 +35,7 @@ pub fn lower(path: &Path, language: Language, source: &str) -> Result<Model, Ski
         scopes: Vec::new(),
         variables: Vec::new(),
         waiting: VecDeque::new(),
+        attributes: Vec::new(),
         place: Place { scope: FILE_SCOPE, depth: 0, statement: None },
         is_too_deep: false,
     };
@@ -78,6 +79,8 @@ struct Lowering<'a> {
     /// One map for each scope.
     variables: Vec<HashMap<&'a str, Value>>,
     waiting: VecDeque<(Node<'a>, Place<'a>)>,
+    /// The names of the attributes since the last definition.
+    attributes: Vec<Node<'a>>,
     place: Place<'a>,
     is_too_deep: bool,
 }
@@ -134,6 +137,7 @@ impl<'a> Lowering<'a> {
             Role::Decorator => self.decorator(node),
             Role::Function => self.function(node, &[]),
             Role::Class => self.class(node, &[]),
+            Role::Attribute => self.attributes.extend(node.named_child(0).and_then(|it| it.named_child(0))),
             Role::Import => self.import(node),
             Role::Ignored => {}
             _ => drop(self.evaluate_children(node)),

@@ -26,6 +26,8 @@ pub enum Role {
     Yield,
     Decorated,
     Decorator,
+    /// Rust's decorator, which stands beside its item.
+    Attribute,
     Function,
     Class,
     Import,
@@ -37,7 +39,7 @@ pub enum Role {
 pub fn role(language: Language, kind: &str) -> Role {
     match kind {
         "identifier" | "shorthand_property_identifier" | "type_identifier" | "package_identifier" | "this"
-        | "meta_property" | "true" | "True" => Role::Identifier,
+        | "meta_property" | "true" | "True" | "boolean_literal" => Role::Identifier,
         "attribute" | "member_expression" | "selector_expression" | "field_expression" | "field_access"
         | "scoped_identifier" | "scoped_type_identifier" | "qualified_type" => Role::Member,
         "subscript" | "subscript_expression" | "index_expression" => Role::Index,
@@ -74,7 +76,8 @@ pub fn role(language: Language, kind: &str) -> Role {
         "class_definition" | "class_declaration" | "class" | "mod_item" | "impl_item" => Role::Class,
         "import_statement" | "import_from_statement" | "import_spec" | "use_declaration" => Role::Import,
         "import_declaration" if language == Language::Java => Role::Import,
-        "attribute_item" | "inner_attribute_item" | "macro_definition" | "type_annotation" | "type_arguments"
+        "attribute_item" => Role::Attribute,
+        "inner_attribute_item" | "macro_definition" | "type_annotation" | "type_arguments"
         | "interface_declaration" | "type_alias_declaration" | "type_declaration" => Role::Ignored,
         _ => Role::Other,
     }

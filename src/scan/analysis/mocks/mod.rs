@@ -20,8 +20,8 @@ pub enum Mocked {
     Network,
     Files,
     Database,
-/// A temporary table, by its name in lower case.
-Table(String),
+    /// A temporary table, by its name in lower case.
+    Table(String),
 }
 
 /// What one file's scopes mock and use, each moved to the scope where it takes effect.
@@ -31,6 +31,8 @@ struct Effects {
     uses: Vec<BTreeSet<Rc<str>>>,
     definitions: Vec<HashMap<Rc<str>, ScopeId>>,
     parents: Vec<Option<ScopeId>>,
+    /// For each helper, the scopes that call it. A fixture has none, since it runs before its tests.
+    callers: HashMap<ScopeId, Vec<ScopeId>>,
 }
 
 impl Effects {
@@ -53,11 +55,21 @@ impl Effects {
             uses: vec![BTreeSet::new(); scopes.len()],
             definitions: scopes.iter().map(|scope| scope.definitions.clone()).collect(),
             parents: scopes.iter().map(|scope| scope.parent).collect(),
+            callers: HashMap::new(),
         };
         for (id, scope) in scopes.iter().enumerate() {
             effects.uses[home(id)].extend(scope.uses.iter().cloned());
+            for name in &scope.uses {
+                if let Some(helper) = effects.definition(name, id).filter(|&it| scopes[it].kind == ScopeKind::Function)
+                {
+                    effects.callers.entry(helper).or_default().push(id);
+                }
+            }
         }
         for (order, event) in model.events.iter().enumerate() {
+            if event.method() == "fixture" {
+                effects.callers.remove(&event.scope);
+            }
             for mocked in recognise::mocks(event) {
                 let from = if recognise::follows_saving(event) { 0 } else { order };
                 effects.mocks[home(event.scope)].entry(mocked).or_insert(from);
@@ -92,8 +104,19 @@ impl Surroundings {
         Self { files: std::iter::once(model).chain(&others).map(Effects::new).collect(), reach: HashMap::new() }
     }
 
-    /// Whether any of these is mocked for the event at position `order` in `scope`.
+    /// Whether any of these is mocked for the event at position `order` in `scope`, or by every caller of its helper.
     pub fn mock_any(&mut self, wanted: &[Mocked], scope: ScopeId, order: usize) -> bool {
+        if self.in_force(wanted, scope, order) {
+            return true;
+        }
+        let own = &self.files[0];
+        let callers =
+            std::iter::successors(Some(scope), |&scope| own.parents[scope]).find_map(|it| own.callers.get(&it));
+        let callers = callers.filter(|callers| callers.len() <= MAX_REACH).cloned();
+        callers.is_some_and(|callers| callers.into_iter().all(|caller| self.in_force(wanted, caller, usize::MAX)))
+    }
+
+    fn in_force(&mut self, wanted: &[Mocked], scope: ScopeId, order: usize) -> bool {
         let Self { files, reach } = self;
         let own = std::iter::successors(Some(scope), |&scope| files[0].parents[scope]).map(|scope| (0, scope));
         own.chain((1..files.len()).map(|file| (file, FILE_SCOPE))).any(|site| {

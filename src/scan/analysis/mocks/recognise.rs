@@ -45,7 +45,7 @@ static THROWAWAY_DATABASES: Names = Names::new(&[
     (Python, "testcontainers.* testing.{postgresql,mysqld}.*"),
     (JavaScript, "{pg-mem,testcontainers,@testcontainers/*,@electric-sql/pglite}.*"),
     (Go, "{sqlmock,pgxmock}.New* testcontainers*.*"),
-    (Rust, "*.open_in_memory testcontainers*.*"),
+    (Rust, "*.open_in_memory sqlx.test testcontainers*.*"),
     (Java, "{PostgreSQL,MySQL,MariaDB}Container Testcontainers DataJpaTest EmbeddedDatabaseBuilder"),
 ]);
 
@@ -107,17 +107,19 @@ fn is_library_member(event: &Event) -> bool {
 fn variable(name: Option<&Value>) -> Mocked {
     let name = name.and_then(Value::text).filter(|name| !name.contains(HOLE));
     match name {
-Some(name) if ["http_proxy", "https_proxy"].iter().any(|it| it.eq_ignore_ascii_case(name)) => Mocked::Network,
-Some(name) => Mocked::Variable(name.into()),
-None => Mocked::Environment,
-}
+        Some(name) if ["http_proxy", "https_proxy"].iter().any(|it| it.eq_ignore_ascii_case(name)) => Mocked::Network,
+        Some(name) => Mocked::Variable(name.into()),
+        None => Mocked::Environment,
+    }
 }
 
 fn temporary_table(event: &Event) -> Option<Mocked> {
-let mut words = event.positional().find_map(Value::text)?.split_whitespace().map(str::to_lowercase);
-if words.next()? != "create" || !words.next()?.starts_with("temp") { return None; }
-let name = words.find(|word| !matches!(word.as_str(), "table" | "if" | "not" | "exists"))?;
-Some(Mocked::Table(name.split('(').next()?.to_owned()))
+    let mut words = event.positional().find_map(Value::text)?.split_whitespace().map(str::to_lowercase);
+    if words.next()? != "create" || !words.next()?.starts_with("temp") {
+        return None;
+    }
+    let name = words.find(|word| !matches!(word.as_str(), "table" | "if" | "not" | "exists"))?;
+    Some(Mocked::Table(name.split('(').next()?.to_owned()))
 }
 
 fn keys(value: &Value) -> Vec<Mocked> {

@@ -37,7 +37,7 @@ pub fn check(event: &Event, context: &Context) -> Option<Suspect> {
     let finding = Finding::new(Rule::DestructiveSql, &subject, format!("This code runs {subject}"))
         .with_fix("Pass the database's variable to --database, so that the tests get a copy.");
     let table = Mocked::Table(subject.rsplit(' ').next()?.to_lowercase());
-Some(Suspect { finding, excuses: vec![Mocked::Database, table] })
+    Some(Suspect { finding, excuses: vec![Mocked::Database, table] })
 }
 
 /// The statement's verb and object, if it destroys data.

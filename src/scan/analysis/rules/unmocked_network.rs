@@ -25,14 +25,8 @@ static REQUESTS: Names = Names::new(&[
     (JavaScript, "http{,s}.{get,request} http2.connect XMLHttpRequest.open {,_.}page.goto cy.{visit,request}"),
     (Go, "net/http.{,DefaultClient.,Client.}{Get,Post,PostForm,Head,Do} resty.New*.{Get,Post,Put,Patch,Delete}"),
     (Go, "websocket.{,DefaultDialer.}Dial"),
-    (
-        Rust,
-        "reqwest.{,blocking.}get reqwest.{,blocking.}Client*.send",
-    ),
-    (
-        Rust,
-        "ureq.*.{call,send,send_*} {isahc,surf}.{get,post} *tungstenite.connect*",
-    ),
+    (Rust, "reqwest.{,blocking.}get reqwest.{,blocking.}Client*.send"),
+    (Rust, "ureq.*.{call,send,send_*} {isahc,surf}.{get,post} *tungstenite.connect*"),
     (Java, "<text>.{openConnection,openStream,getContent} HttpClient{,.*}.send{,Async} OkHttpClient{,.*}.newCall"),
     (Java, "RestTemplate.{exchange,put,delete,*ForObject,*ForEntity} HttpClients.*.execute Jsoup.connect"),
     (Java, "RestAssured.{,*.}{get,post,put,patch,delete} {WebClient,RestClient}.*.uri"),
@@ -97,7 +91,8 @@ fn url_target(event: &Event) -> Option<Target> {
     let prepared = leading.iter().copied().filter(is_prepared).flat_map(Value::atoms);
     let mut texts = direct.chain(prepared).filter_map(Atom::text);
     if let Some(url) = texts.find(|text| text.contains("://")) {
-        return parse_url(url);
+        let is_refused = url.starts_with("http:") && event.option(&["https_only"]).and_then(Atom::name) == Some("true");
+        return parse_url(url).filter(|_| !is_refused);
     }
     let own = event.receiver.first().map(|part| &part.atom).filter(|_| event.language == Java);
     let is_route = leading.last().and_then(|value| value.text()).is_some_and(|route| !route.starts_with(HOLE));
@@ -108,11 +103,11 @@ fn socket_target(event: &Event) -> Option<Target> {
     let is_address =
         |value: &&Value| value.text().is_some() || value.atom == Atom::Collection || event.language == Java;
     let values = event.positional().filter(is_address).take(2);
-    let mut atoms = values.flat_map(|value| {
+    let atoms = values.flat_map(|value| {
         let parts = value.parts.iter().filter(|part| part.key.is_none()).map(|part| &part.atom);
         value.text().map(|_| &value.atom).into_iter().chain(parts)
     });
-    let texts: Vec<_> = atoms.by_ref().filter_map(Atom::text).collect();
+    let texts: Vec<_> = atoms.filter_map(Atom::text).collect();
     let option = |keys| event.option(keys).and_then(Atom::text);
     let is_host = |text: &&str| text.contains(['.', ':']) && !text.contains('/');
     let is_local_socket = texts.first().is_some_and(|network| network.starts_with("unix"));
