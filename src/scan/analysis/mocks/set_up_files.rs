@@ -8,7 +8,8 @@ use crate::scan::analysis::{Context, Language};
 
 const MAX_FILES: usize = 32;
 const RUNNER_SETTINGS: &str = "package.json jest.config.js jest.config.cjs jest.config.mjs jest.config.ts \
-    jest.config.json vitest.config.js vitest.config.mjs vitest.config.ts vitest.config.mts vite.config.js vite.config.ts";
+    jest.config.json vitest.config.js vitest.config.mjs vitest.config.ts vitest.config.mts vite.config.js \
+    vite.config.ts";
 
 /// The nearest come first. A file that cannot be lowered mocks nothing.
 pub fn lower_all(path: &Path, language: Language, context: &Context) -> Vec<Model> {

@@ -21,7 +21,8 @@ static MOCKS: Names = Names::new(&[
     (JavaScript, "{mock,$mock,_.mock}*"),
     (Java, "{mock,_.mock}* {,*Mockito.}{mock,verify,doThrow,doReturn,doNothing}.*"),
 ]);
-const OBJECTS: &str = "TABLE DATABASE SCHEMA INDEX VIEW MATERIALIZED SEQUENCE TRIGGER FUNCTION PROCEDURE TYPE ROLE USER \
+const OBJECTS: &str = "TABLE DATABASE SCHEMA INDEX VIEW MATERIALIZED SEQUENCE TRIGGER FUNCTION PROCEDURE TYPE \
+    ROLE USER \
     EXTENSION OWNED KEYSPACE";
 const QUALIFIERS: &str = "IF EXISTS ONLY VIEW TABLE BY";
 

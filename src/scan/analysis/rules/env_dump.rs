@@ -21,7 +21,8 @@ static SINKS: Names = Names::new(&[
     (Rust, "{,e}print{,ln} write{,ln} dbg panic trace debug info warn error serde_*.to_* fs.write *.json"),
     (
         Java,
-        "*.{print,println,printf,trace,debug,info,warn,error,log,write,writeString,writeValue,writeValueAsString,toJson}",
+        "*.{print,println,printf,trace,debug,info,warn,error,log,write,writeString,writeValue,\
+            writeValueAsString,toJson}",
     ),
 ]);
 

@@ -12,7 +12,8 @@ use crate::scan::analysis::names::Names;
 static REQUESTS: Names = Names::new(&[
     (
         Python,
-        "{requests,requests.Session,requests.session,httpx,httpx.Client,httpx.AsyncClient,aiohttp,aiohttp.ClientSession,\
+        "{requests,requests.Session,requests.session,httpx,httpx.Client,httpx.AsyncClient,aiohttp,\
+            aiohttp.ClientSession,\
         urllib3,urllib3.PoolManager}.{get,post,put,patch,delete,head,options,request,stream,send,ws_connect}",
     ),
     (Python, "urllib.request.{urlopen,urlretrieve,build_opener.open} websockets.connect websocket.create_connection"),
@@ -20,7 +21,8 @@ static REQUESTS: Names = Names::new(&[
     (JavaScript, "fetch {node-fetch,cross-fetch,undici.fetch,undici.request} WebSocket ws{,.WebSocket} EventSource"),
     (
         JavaScript,
-        "{axios,axios.create,got,got.extend,ky,ky.create,superagent,needle}{,.get,.post,.put,.patch,.delete,.head,.request}",
+        "{axios,axios.create,got,got.extend,ky,ky.create,superagent,needle}{,.get,.post,.put,.patch,.delete,\
+            .head,.request}",
     ),
     (JavaScript, "http{,s}.{get,request} http2.connect XMLHttpRequest.open {,_.}page.goto cy.{visit,request}"),
     (Go, "net/http.{,DefaultClient.,Client.}{Get,Post,PostForm,Head,Do} resty.New*.{Get,Post,Put,Patch,Delete}"),

@@ -11,7 +11,8 @@ use crate::scan::analysis::model::{Atom, Event, HOLE, TEXT, Value};
 use crate::scan::analysis::names::Names;
 
 /// Every call below holds one of these words.
-pub const TRIGGERS: &str = "open|write|append|create|output|mkdir|makedirs|ensure|empty|touch|rm|move|link|chmod|copy|cp|rename|replace|to_|access";
+pub const TRIGGERS: &str = "open|write|append|create|output|mkdir|makedirs|ensure|empty|touch|rm|move|link|\
+    chmod|copy|cp|rename|replace|to_|access";
 
 /// The path is the first argument, or the receiver.
 static WRITES: Names = Names::new(&[
