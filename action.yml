@@ -94,6 +94,12 @@ inputs:
     description: "Globs of JUnit reports. Default: any that the run writes in the workspace. One a line."
   fail-on:
     description: "The level of finding that fails the step: error (the default), warning or never."
+  backend:
+    description: "The boundary that the tests run behind: namespaces (the default), gvisor or podman."
+  image:
+    description: The image that podman runs the tests in. Without it, they see the runner's system folders.
+  runtime:
+    description: For gvisor, the path of runsc. For podman, the OCI runtime.
   elevate:
     description: "How the sandbox gets its privilege: auto (the default), sudo or never."
 
@@ -188,6 +194,9 @@ runs:
         CONTAIN_TESTS_INPUT_SECRET_NAME: ${{ inputs.secret-name }}
         CONTAIN_TESTS_INPUT_JUNIT: ${{ inputs.junit }}
         CONTAIN_TESTS_INPUT_FAIL_ON: ${{ inputs.fail-on }}
+        CONTAIN_TESTS_INPUT_BACKEND: ${{ inputs.backend }}
+        CONTAIN_TESTS_INPUT_IMAGE: ${{ inputs.image }}
+        CONTAIN_TESTS_INPUT_RUNTIME: ${{ inputs.runtime }}
         CONTAIN_TESTS_INPUT_ELEVATE: ${{ inputs.elevate }}
       run: exec /usr/bin/env -u INPUT_GITHUB-TOKEN -u INPUT_GITHUB_TOKEN "$CONTAIN_TESTS_BINARY" action
 

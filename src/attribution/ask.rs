@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, RecvFlags, SendFlags, SocketAddrUnix};
 
-use super::message::{Answer, LONGEST_LINE, Origin, Question};
+use super::message::{Answer, LONGEST_LINE, Question};
 
 const PATIENCE: Duration = Duration::from_millis(200);
 /// The gateway stands still while we wait, so a hook that keeps silent is soon asked no more.
@@ -25,7 +25,8 @@ impl Asker {
         Self { socket, last_id: Cell::new(0), wasted: Cell::new(Duration::ZERO) }
     }
 
-    pub fn ask(&self, pid: u32, fd: u32) -> Option<Origin> {
+    /// Gives the text of an [`Answer`].
+    pub fn ask(&self, pid: u32, fd: u32) -> Option<String> {
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
         let hook = SocketAddrUnix::new_abstract_name(format!("contain-tests/{pid}").as_bytes()).ok()?;
@@ -37,7 +38,7 @@ impl Asker {
             _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
             let length = net::recv(&self.socket, &mut buffer[..], RecvFlags::DONTWAIT).map_or(0, |(length, _)| length);
             match serde_json::from_slice::<Answer>(&buffer[..length]) {
-                Ok(answer) if answer.id == id => return Some(answer.origin),
+                Ok(answer) if answer.id == id => return String::from_utf8(buffer[..length].into()).ok(),
                 _ => {}
             }
         }

@@ -5,31 +5,30 @@ mod claims;
 pub mod hooks;
 mod journal;
 mod kernel;
+mod lookout;
 mod message;
 mod native;
 mod outcomes;
 mod process;
+mod remote;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::audit::{Audit, Deed, Event, TestState, Witness};
 use crate::finding::{Culprit, Finding, Rule};
-use crate::sys::Beneath;
-use crate::sys::sockets::{self, Transport};
-use crate::sys::wiring::Probes;
-use ask::Asker;
+use crate::sys::sockets::Transport;
 use claims::Claims;
 use journal::Journal;
 pub use kernel::{Kernel, Scope};
 use message::{Message, Origin, What};
 pub use native::NativeTest;
 pub use outcomes::Outcomes;
-use process::Processes;
+pub use process::Processes;
+pub use remote::answer_questions;
 
 const MOST_ANCESTORS: usize = 16;
 const MOST_PATHS_REMEMBERED: usize = 4096;
@@ -47,8 +46,6 @@ pub trait Locate {
 pub struct Attribution {
     audit: Arc<Audit>,
     processes: Processes,
-    diagnostics: OwnedFd,
-    asker: Asker,
     locate: Box<dyn Locate>,
     located: RefCell<HashMap<String, Option<String>>>,
     /// The secret-looking variables that were stripped.
@@ -62,17 +59,14 @@ pub struct Attribution {
 impl Attribution {
     pub fn new(
         audit: Arc<Audit>,
-        proc: Beneath,
-        probes: Probes,
+        processes: Processes,
         journal: File,
         locate: Box<dyn Locate>,
         secrets: Vec<String>,
     ) -> Self {
         Self {
             audit,
-            processes: Processes::new(proc),
-            diagnostics: probes.diagnostics,
-            asker: Asker::new(probes.asker),
+            processes,
             locate,
             located: RefCell::default(),
             secrets,
@@ -225,13 +219,12 @@ impl Attribution {
 impl Witness for Attribution {
     fn behind_socket(&self, transport: Transport, from: SocketAddr, to: SocketAddr, deed: Deed<'_>) -> Culprit {
         self.catch_up();
-        let holder =
-            sockets::inode(&self.diagnostics, transport, from, to).and_then(|inode| self.processes.holder_of(inode));
+        let holder = self.processes.holder(transport, from, to);
         let Some(pid) = holder.map(|(pid, _)| pid).or_else(|| self.claims.borrow().sole_claimant(deed)) else {
             return Culprit::default();
         };
         let claimed = self.claims.borrow_mut().take(pid, deed);
-        let origin = claimed.or_else(|| holder.and_then(|(pid, fd)| self.asker.ask(pid, fd)));
+        let origin = claimed.or_else(|| holder.and_then(|(pid, fd)| self.processes.ask(pid, fd)));
         let culprit = self.culprit(pid, origin.unwrap_or_default());
         if culprit.test.is_some() {
             culprit

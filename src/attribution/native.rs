@@ -21,8 +21,7 @@ pub fn running_in(processes: &Processes, pid: u32, socket: Option<u32>, is_own: 
     if path.ends_with(".test") {
         let pattern = words.find_map(|word| word.strip_prefix("-test.run="));
         let name = pattern.and_then(|pattern| pattern.strip_prefix('^')?.strip_suffix('$')).map(String::from);
-        let folder = rustix::fs::readlinkat(&processes.proc, format!("{pid}/cwd"), Vec::new()).ok()?;
-        return Some(NativeTest::Go { folder: folder.into_string().ok()?, name });
+        return Some(NativeTest::Go { folder: processes.link(pid, "cwd")?, name });
     }
     let program = without_hash(path.rsplit('/').next()?)?;
     // nextest runs each test in a process of its own.

@@ -57,6 +57,7 @@ pub fn main() -> ExitCode {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     match first.to_str() {
         Some(stage::ARGUMENT) => return stage::main(),
+        Some(stage::inner::ARGUMENT) => return stage::inner::main(crate::attribution::answer_questions),
         Some(examiner::ARGUMENT) => return examiner::main(),
         Some(probe::ARGUMENT) => return probe::main(),
         Some(worker::ARGUMENT) => return worker::main(),

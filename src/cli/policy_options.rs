@@ -37,6 +37,14 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "GLOB")]
     junit: Vec<String>,
 
+    /// The boundary that the tests run behind: namespaces, gvisor or podman [default: namespaces]
+    #[arg(long, value_name = "NAME", help_heading = "Backend")]
+    backend: Option<String>,
+
+    /// The image that podman runs the tests in [default: the runner's system folders]
+    #[arg(long, value_name = "NAME", help_heading = "Backend")]
+    image: Option<String>,
+
     /// What is reachable with no rule: private (the runner's loopback and private addresses), loopback or none
     /// [default: private]
     #[arg(long, value_name = "PRESET", help_heading = "Network")]
@@ -139,6 +147,8 @@ impl PolicyOptions {
         layer.option(Key::Tests, self.tests);
         layer.option(Key::SecretNames, self.secret_name);
         layer.option(Key::Junit, self.junit);
+        layer.option(Key::Backend, self.backend);
+        layer.option(Key::Image, self.image);
         layer.option(Key::NetworkPreset, self.network);
         layer.option(Key::NetworkAllow, self.allow_net);
         layer.option(Key::NetworkDeny, self.deny_net);

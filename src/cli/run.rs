@@ -32,15 +32,19 @@ pub struct Options {
     #[arg(long, value_name = "HOW", value_enum, default_value_t, ignore_case = true)]
     elevate: Elevate,
 
+    /// For gvisor, the path of runsc; for podman, the OCI runtime [default: found on the PATH]
+    #[arg(long, value_name = "PROGRAM", help_heading = "Backend")]
+    runtime: Option<PathBuf>,
+
     #[command(flatten)]
     policy: PolicyOptions,
 }
 
 impl Options {
     pub fn run(self, program: Program) -> ExitCode {
-        let Self { workspace, out, elevate, policy } = self;
+        let Self { workspace, out, elevate, runtime, policy } = self;
         let load_policy = Box::new(|workspace: &_| policy.load(workspace));
-        run::execute(out, Ok(Request { program, workspace, elevate, load_policy })).into()
+        run::execute(out, Ok(Request { program, workspace, elevate, runtime, load_policy })).into()
     }
 }
 

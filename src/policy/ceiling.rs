@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::error::{Invalid, PolicyError};
 use super::narrow::narrow;
-use super::{Key, Origin, Policy, load};
+use super::{Key, Origin, Policy, Widening, load};
 
 pub const FILE: &str = "/etc/contain-tests/policy.yml";
 
@@ -44,6 +44,10 @@ pub(super) fn apply(
     let excess = narrow(policy, &ceiling, &|key| ALWAYS_BOUND.contains(&key) || layer.mentions(key))?;
     policy.network_ceiling = Some(ceiling.network);
     match excess.iter().find(|widening| !widening.is_removal) {
+        Some(Widening { key: key @ (Key::Backend | Key::Image), value, origin, .. }) => {
+            let required = policy.values(*key).pop().unwrap_or_else(|| policy.backend.to_string().into());
+            Err(refuse(*key, value, origin, &format!("{}, which requires {}", file.display(), *required)))
+        }
         Some(widening) => Err(refuse(widening.key, &widening.value, &widening.origin, &file.display().to_string())),
         None => Ok(()),
     }

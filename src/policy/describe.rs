@@ -42,6 +42,8 @@ impl Policy {
             Key::Databases => plain(databases),
             Key::Junit => patterns(junit),
             Key::FailOn => plain([fail_on]),
+            Key::Backend => plain([&self.backend]),
+            Key::Image => plain(&self.image),
         };
         values.sort_by(|one, other| one.value.cmp(&other.value));
         values.dedup_by(|one, other| one.value == other.value);

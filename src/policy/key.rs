@@ -72,6 +72,8 @@ keys! {
     Databases: "databases", "database", Databases;
     Mode: "mode", "mode", Single;
     FailOn: "fail-on", "fail-on", Single;
+    Backend: "backend", "backend", Single;
+    Image: "image", "image", Single;
 }
 
 impl Key {

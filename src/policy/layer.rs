@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::backend::{self, Backend};
 use super::database::{self, Database, DatabaseMode, DatabaseReset};
 use super::error::{Invalid, PolicyError, choose};
 use super::paths::{self, Reach};
@@ -79,6 +80,8 @@ impl Layer {
                 Key::Databases => database::add(databases, values.list(Database::parse)?),
                 Key::Junit => values.add_to(junit, pattern(Reach::Workspace))?,
                 Key::FailOn => *fail_on = values.choice(&[FailOn::Error, FailOn::Warning, FailOn::Never])?,
+                Key::Backend => policy.backend = values.choice(&Backend::ALL)?,
+                Key::Image => policy.image = Some(values.single(backend::image_name)?),
             }
         }
         set_for_each(databases, "--database-mode", &self.database_mode, DatabaseMode::parse, |it| &mut it.mode)?;

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use super::error::{Invalid, PolicyError};
 use super::narrow::narrow;
 use super::yaml::MAX_BYTES;
-use super::{Layer, Policy, ceiling, file, format_size};
+use super::{Layer, Policy, backend, ceiling, file, format_size};
 use crate::sys::Beneath;
 
 pub const DEFAULT_FILE: &str = ".github/contain-tests.yml";
@@ -55,7 +55,7 @@ pub fn load_effective(
     options.apply(&mut policy, workspace)?;
     ceiling::apply(&mut policy, Path::new(ceiling::FILE), workspace, &close)?;
     close(&mut policy);
-    Ok(policy)
+    backend::check(&policy).map(|()| policy)
 }
 
 pub(super) fn outside_layer(path: &Path) -> Result<Layer, PolicyError> {

@@ -1,5 +1,6 @@
 //! What a run may do: the built-in defaults, then the policy file, then the options.
 
+mod backend;
 mod ceiling;
 mod closed;
 mod database;
@@ -31,6 +32,7 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
+pub use backend::Backend;
 pub use ceiling::FILE as CEILING_FILE;
 pub use database::{Database, DatabaseMode, DatabaseReset};
 pub use error::PolicyError;

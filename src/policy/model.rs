@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Database, Globs, NetworkPolicy, Setting, Widening};
+use super::{Backend, Database, Globs, NetworkPolicy, Setting, Widening};
 use crate::finding::Level;
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,8 @@ pub struct Policy {
     pub junit: Globs,
     pub databases: Vec<Setting<Database>>,
     pub fail_on: Setting<FailOn>,
+    pub backend: Setting<Backend>,
+    pub image: Option<Setting<String>>,
     /// The policy file, if there is one: absolute, or relative to the workspace.
     pub file: Option<PathBuf>,
     pub has_baseline: bool,

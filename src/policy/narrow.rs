@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use super::error::{Invalid, PolicyError};
 use super::overlap::{common, folder_covers, names_cover, paths_cover};
-use super::{Database, FailOn, Globs, Key, Mode, NetworkPolicy, Origin, Policy, Preset, Setting, WorkspaceMode};
-use super::{format_duration, format_size};
+use super::{Backend, Database, FailOn, Globs, Key, Mode, NetworkPolicy, Origin, Policy, Preset, Setting};
+use super::{WorkspaceMode, format_duration, format_size};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Widening {
@@ -47,6 +47,7 @@ pub(super) fn narrow(
     narrowing.files(policy, bound);
     narrowing.limits(policy, bound);
     narrowing.databases(&mut policy.databases, &bound.databases);
+    narrowing.boundary(policy, bound);
     let strictness =
         |fail_on: &FailOn| [FailOn::Warning, FailOn::Error].iter().position(|one| one == fail_on).unwrap_or(2);
     narrowing.single(Key::FailOn, &mut policy.fail_on, &bound.fail_on, strictness, FailOn::to_string);
@@ -55,7 +56,8 @@ pub(super) fn narrow(
 
 /// What `new` allows and `old` does not.
 pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Widening>, PolicyError> {
-    narrow(&mut new.clone(), old, &|_| true)
+    // Every other backend adds to the default one.
+    narrow(&mut new.clone(), old, &|key| key != Key::Backend || *old.backend != Backend::Namespaces)
 }
 
 impl Narrowing<'_> {
@@ -133,6 +135,25 @@ impl Narrowing<'_> {
             self.report_removal(Key::Databases, gone.variable.clone());
         }
         *own = bound.to_vec();
+    }
+
+    /// A bound that names a backend or an image decides it.
+    fn boundary(&mut self, policy: &mut Policy, bound: &Policy) {
+        if bound.backend.origin != Origin::Default {
+            let differs = |backend: &Backend| *backend != *bound.backend;
+            self.single(Key::Backend, &mut policy.backend, &bound.backend, differs, Backend::to_string);
+            if let Some(image) = policy.image.take_if(|_| *policy.backend != Backend::Podman) {
+                self.report(Key::Image, image.value, &image.origin);
+            }
+        }
+        match (&mut policy.image, &bound.image) {
+            (Some(own), Some(image)) => self.single(Key::Image, own, image, |name| *name != image.value, String::clone),
+            (None, Some(image)) => {
+                self.report_removal(Key::Image, image.value.clone());
+                policy.image.clone_from(&bound.image);
+            }
+            (_, None) => {}
+        }
     }
 
     fn limits(&mut self, policy: &mut Policy, bound: &Policy) {

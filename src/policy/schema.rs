@@ -49,6 +49,7 @@ fn values(key: Key) -> Value {
         (_, Key::FilesWorkspace) => json!({"enum": ["overlay", "read-only"]}),
         (_, Key::Mode) => json!({"enum": ["enforce", "audit"]}),
         (_, Key::FailOn) => json!({"enum": ["error", "warning", "never"]}),
+        (_, Key::Backend) => json!({"enum": ["namespaces", "gvisor", "podman"]}),
         (_, Key::FilesTmpPerTest) => json!({"enum": [true, false, "true", "false"]}),
         (_, Key::Timeout | Key::CpuTime) => json!({"type": "string", "pattern": "^([0-9.]+ *[A-Za-z]+ *)+$"}),
         (_, Key::Memory | Key::Disk | Key::Output) => json!({"type": "string", "pattern": "^[0-9.]+ *[A-Za-z]+$"}),
@@ -88,6 +89,8 @@ fn description(key: Key) -> &'static str {
         Key::Databases => "Variables that hold the URL of a database, for which the tests get a stand-in.",
         Key::Mode => "audit lets outbound traffic that no rule matches pass, and reports it. Default: enforce.",
         Key::FailOn => "The lowest level of finding that fails the run. Default: error.",
+        Key::Backend => "The boundary that the tests run behind. Default: namespaces.",
+        Key::Image => "The image that podman runs the tests in. Default: the runner's system folders.",
     }
 }
 

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use crate::audit::Audit;
 use crate::finding::Level;
-use crate::policy::{Policy, PolicyError};
+use crate::policy::{Backend, Policy, PolicyError};
 use crate::report::{self, Folder, Note, Report, Verdict};
 use crate::sandbox::{Caller, Cause, Failure, Route, Step};
 use crate::secrets::Redactor;
@@ -60,6 +60,7 @@ pub struct Request {
     pub program: Program,
     pub workspace: Option<PathBuf>,
     pub elevate: Elevate,
+    pub runtime: Option<PathBuf>,
     pub load_policy: LoadPolicy,
 }
 
@@ -113,7 +114,8 @@ pub fn temporary_folders() -> Vec<PathBuf> {
 pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
     let outer = Outer::current();
     let started = format!("{:.3}", jiff::Timestamp::now());
-    let report = Report { schema: report::SCHEMA, backend: "namespaces".into(), started, ..Report::default() };
+    let report =
+        Report { schema: report::SCHEMA, backend: Backend::default().to_string(), started, ..Report::default() };
     let mut run =
         Run { redactor: Arc::new(Redactor::new(&outer.0, &[])), outer, folder: None, report, can_print: true };
     let sandbox = run.contain(out, request).map_err(|failure| run.fail(&failure));
@@ -138,6 +140,7 @@ impl Run {
         let mut policy =
             (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
         self.report.policy = Some(record::policy(&policy));
+        self.report.backend = policy.backend.to_string();
 
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
         let databases = databases::find(&mut policy, &self.outer)?;
@@ -153,7 +156,7 @@ impl Run {
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
         let facts =
             prepare::Facts { caller, outer: &self.outer, places: &places, out: &out, policy: &policy, set: &set };
-        let mut prepared = prepare::prepare(facts, request.program)?;
+        let mut prepared = prepare::prepare(facts, request.program, request.runtime.as_deref())?;
         self.report.removed_variables.clone_from(&prepared.removed_variables);
 
         let routes = prepare::routes(request.elevate, &prepared.plan.caller, &self.outer);

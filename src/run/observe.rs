@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::prepare::{HOOKS_SCRATCH, Prepared};
 use super::supervise::Context;
-use crate::attribution::{Attribution, Kernel, Locate, NativeTest, Scope, hooks};
+use crate::attribution::{Attribution, Kernel, Locate, NativeTest, Processes, Scope, hooks};
 use crate::finding::Culprit;
 use crate::report::{Definition, Definitions, Sources};
 use crate::sandbox::{Inside, stage};
@@ -39,9 +39,11 @@ pub fn attribution(
     let kernel = ring.map(|ring| Kernel::new(ring, scope(context, prepared)));
     let filling = kernel.as_ref().and(inside.trace.as_ref()).map(|[ring, _]| sockets::watch(ring.try_clone()?));
     let filling = filling.transpose()?;
-    let attribution = Rc::new(
-        Attribution::new(audit, inside.proc.folder(here)?, probes, journal, locate, secrets).with_kernel(kernel),
-    );
+    let processes = match &inside.questions {
+        Some(socket) => Processes::through(socket.try_clone()?),
+        None => Processes::in_sight(inside.proc.folder(here)?.into(), probes),
+    };
+    let attribution = Rc::new(Attribution::new(audit, processes, journal, locate, secrets).with_kernel(kernel));
     let follower = attribution.clone();
     tokio::task::spawn_local(async move {
         loop {

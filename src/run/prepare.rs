@@ -1,6 +1,6 @@
 //! Turns the policy and the facts of this machine into a plan.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +10,9 @@ use super::{Elevate, Outer, Program, decoys};
 use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
 use crate::policy::{DatabaseReset, Name, Policy};
-use crate::sandbox::{self, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Step, Surroundings};
+use crate::sandbox::{
+    self, Backend, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Search, Step, Surroundings,
+};
 use crate::secrets::{Decoys, Environment, looks_secret};
 use crate::sys::sockets::{self, Transport};
 use crate::sys::{Beneath, mounts, read_small};
@@ -44,7 +46,12 @@ pub struct Prepared {
 pub fn prepare(
     Facts { caller, outer, places, out, policy, set }: Facts<'_>,
     program: Program,
+    runtime: Option<&Path>,
 ) -> Result<Prepared, Failure> {
+    let search =
+        Search { path: outer.text("PATH").map(OsStr::new), checkouts: &[&places.workspace, places.repository_root()] };
+    let backend = Backend::find(policy, runtime, &caller, &search)?;
+    let has_image = backend.image().is_some();
     let mount_table = mounts::table().step("read the mount table")?;
     let no_scratch = || Failure::new(Cause::Other, "no temporary folder outside the workspace is writable; set TMPDIR");
     let (scratch, on_disk) =
@@ -58,6 +65,10 @@ pub fn prepare(
         |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name);
     let mut environment = Environment::filter(&outer.0, is_allowed, set);
     environment.removed.retain(|name| !policy.is_database(name));
+    if let Some(image) = backend.image() {
+        let is_chosen = |name: &str| is_allowed(name) || set.iter().any(|(chosen, _)| chosen == name);
+        environment.move_into_image(&image.variables, &places.workspace, is_chosen);
+    }
     let decoys = decoys::make(outer, policy)?;
     decoys.iter().flat_map(|decoys| decoys.variables()).for_each(|(name, decoy)| environment.plant(name, decoy));
     let dns = DnsSettings::of_runner();
@@ -72,7 +83,7 @@ pub fn prepare(
         tmp_per_test: *policy.files.tmp_per_test,
         database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
     };
-    hooks::install(&mut hooks::Installation { config, environment: &mut variables, files: &mut generated });
+    hooks::install(&mut hooks::Installation { config, has_image, environment: &mut variables, files: &mut generated });
     let view = sandbox::decide_view(&Surroundings {
         caller: &caller,
         workspace_as_given: &places.workspace_as_given,
@@ -80,6 +91,7 @@ pub fn prepare(
         cwd: &places.cwd,
         policy: &policy.files,
         may_reach_registries: policy.network.has_allow_rule_for_port(443),
+        has_image,
         mount_table: &mount_table,
         outer: &outer.0,
         passed: &environment.passed,
@@ -103,7 +115,8 @@ pub fn prepare(
         cwd: places.cwd.clone(),
         workspace: places.workspace.clone(),
         writable_only: view.writable_only,
-        mounts: view.mounts,
+        mounts: view.mounts.into_iter().chain(backend.mounts()).collect(),
+        backend,
         scratch: Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) },
         caps: budget.caps.clone(),
     };

@@ -67,6 +67,16 @@ pub struct Finished {
     pub warnings: Vec<String>,
 }
 
+impl Finished {
+    /// The runtime shares the tests' caps, so one that is hit may kill it too.
+    fn account_for_a_lost_runtime(&mut self) {
+        let lost = self.ending.as_mut().and_then(|ending| ending.lost.take());
+        if let Some(text) = lost.filter(|_| self.limits.is_empty()) {
+            self.trouble.get_or_insert(Failure::new(Cause::Other, text));
+        }
+    }
+}
+
 pub fn supervise(context: &Context<'_>, prepared: &mut Prepared, routes: &[Route]) -> Result<Finished, Failure> {
     // Each relayed connection takes two descriptors.
     let limit = getrlimit(Resource::Nofile);
@@ -166,6 +176,7 @@ async fn run(
     while let Ok(news) = waiter.news.try_recv() {
         waiter.hear(news);
     }
+    waiter.run.account_for_a_lost_runtime();
     if let Some(resets) = resets {
         resets.finish(&mut waiter.run).await;
     }

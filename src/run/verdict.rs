@@ -25,12 +25,12 @@ pub fn record_leftovers(finished: &Finished, audit: &Audit) {
 
 /// Fills in what was enforced, what was used, and what the reader should know of both.
 pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, events_dropped: u64) {
-    let meters = &finished.inside.meters;
+    let (meters, is_counted_inside) = (&finished.inside.meters, finished.inside.questions.is_some());
     let always =
         ["environment", "files", "network", "syscalls", "timeout", "disk", "output"].map(|name| (name, Some(true)));
     let others = [
         ("memory", Some(meters.memory.is_some())),
-        ("processes", Some(meters.processes.is_some() || !rustix::process::geteuid().is_root())),
+        ("processes", Some(meters.processes.is_some() || is_counted_inside || !rustix::process::geteuid().is_root())),
         ("kernel-audit", Some(finished.outcomes.kernel_records_lost.is_some())),
         ("cpu-time", policy.limits.cpu_time.as_ref().map(|_| true)),
         ("database", policy.databases.first().map(|_| true)),

@@ -84,11 +84,12 @@ impl Watcher {
         self.used.memory = self.used.memory.max(reading.memory).max(largest_process);
         self.used.cpu_time = self.used.cpu_time.max(reading.cpu_time).max(reaped_time);
         let left: u64 = ending.iter().flat_map(|ending| &ending.left).map(|(_, count)| count).sum();
+        let was_stopped = reading.refused_a_process || ending.is_some_and(|ending| ending.had_too_many_threads);
         let disk = self.disk.level(disk, ending.is_some());
         let hits = [
             (Limit::CpuTime, cpu_time.is_some_and(|cap| self.used.cpu_time > cap)),
             (Limit::Memory, out_of_memory),
-            (Limit::Processes, reading.refused_a_process || reading.threads.max(left) > caps.processes.value),
+            (Limit::Processes, was_stopped || reading.threads.max(left) > caps.processes.value),
             (Limit::Disk, disk == disk::Level::OverCap),
         ];
         hits.into_iter().filter(|(_, is_hit)| *is_hit).for_each(|(limit, _)| _ = self.news.send(News::Limit(limit)));

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::failure::{Cause, Failure, Step};
+use super::meter::held_memory;
 use super::plan::Caps;
 use crate::sys::mounts::MountEntry;
 use crate::sys::read_small;
@@ -91,6 +92,13 @@ impl<'a> Membership<'a> {
     }
 }
 
+/// What a runtime needs for itself, on top of the tests' caps.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    pub memory: u64,
+    pub threads: u64,
+}
+
 /// The groups of one run.
 #[derive(Default)]
 pub struct Cgroups {
@@ -101,28 +109,19 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
+    /// For a process that is in the groups already.
+    pub fn around(meters: Meters) -> Self {
+        Self { meters, ..Self::default() }
+    }
+
     /// On failure `self` still holds what was made, for [`Self::remove`].
-    pub fn apply(&mut self, membership: &Membership<'_>, caps: &Caps) -> Result<(), Failure> {
-        if let Some(group) = self.group_for(membership, "memory") {
-            let bytes = caps.memory.value;
-            let (limit, swap) = match group.v2 {
-                true => ("memory.max", ("memory.swap.max", 0)),
-                false => ("memory.limit_in_bytes", ("memory.memsw.limit_in_bytes", bytes)),
-            };
-            set(&group, limit, bytes)?;
-            // The file is absent where the kernel does not account for swap.
-            if group.path.join(swap.0).exists() {
-                set(&group, swap.0, swap.1)?;
-            }
-            self.meters.memory = Some(group);
-        } else if caps.memory.required {
+    pub fn apply(&mut self, membership: &Membership<'_>, caps: &Caps, share: Share) -> Result<(), Failure> {
+        self.meters.memory = self.group_for(membership, "memory");
+        if self.meters.memory.is_none() && caps.memory.required {
             return Err(unavailable("memory", "memory"));
         }
-        if let Some(group) = self.group_for(membership, "pids") {
-            // The kernel refuses a number above its largest pid.
-            set(&group, "pids.max", caps.processes.value.min(1 << 22))?;
-            self.meters.processes = Some(group);
-        }
+        self.meters.processes = self.group_for(membership, "pids");
+        self.limit(caps, share)?;
         if let Some(cpus) = caps.cpus {
             let quota = (cpus * CPU_PERIOD_MICROSECONDS).max(1000.0) as u64;
             match self.group_for(membership, "cpu") {
@@ -139,6 +138,34 @@ impl Cgroups {
             self.meters.cpu_time = self.group_for(membership, "cpuacct");
         }
         Ok(())
+    }
+
+    /// Sets the caps on memory and processes. A later call may only lower the former.
+    pub fn limit(&self, caps: &Caps, share: Share) -> Result<(), Failure> {
+        if let Some(group) = &self.meters.memory {
+            let bytes = caps.memory.value.saturating_add(share.memory);
+            let (limit, swap) = match group.v2 {
+                true => ("memory.max", ("memory.swap.max", 0)),
+                false => ("memory.limit_in_bytes", ("memory.memsw.limit_in_bytes", bytes)),
+            };
+            set(group, limit, bytes)?;
+            // The file is absent where the kernel does not account for swap.
+            if group.path.join(swap.0).exists() {
+                set(group, swap.0, swap.1)?;
+            }
+        }
+        // The kernel refuses a number above its largest pid.
+        let threads = caps.processes.value.saturating_add(share.threads).min(1 << 22);
+        self.meters.processes.iter().try_for_each(|group| set(group, "pids.max", threads))
+    }
+
+    /// What is in the groups now.
+    pub fn share_held(&self) -> Share {
+        let count = |group: &Group| read_small(group.path.join("pids.current")).ok()?.trim().parse().ok();
+        Share {
+            memory: self.meters.memory.as_ref().map_or(0, held_memory),
+            threads: self.meters.processes.as_ref().and_then(count).unwrap_or(0),
+        }
     }
 
     fn group_for(&mut self, membership: &Membership<'_>, controller: &str) -> Option<Group> {

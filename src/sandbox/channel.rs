@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,13 +57,22 @@ pub enum ToInit {
     },
 }
 
-/// Lists the optional mounts that failed. Comes with the workspace, the scratch folder and `/proc`.
+/// For a runtime's first process. Comes with the command's streams and, in another kernel, a socket for questions.
+#[derive(Serialize, Deserialize)]
+pub struct ToInner {
+    pub route: Route,
+    pub plan: Box<Plan>,
+    pub meters: Meters,
+}
+
+/// Lists the optional mounts that failed. Comes with the workspace, the scratch folder, `/proc` and, if there is one,
+/// the socket for questions.
 pub type InitReady = Result<Vec<Failure>, Failure>;
 
 /// Init's last message. No other process is left in the sandbox by then.
 pub type InitDone = Result<Ending, Failure>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ending {
     /// As a shell gives it: the exit status, or 128 plus the signal.
     pub status: u8,
@@ -70,6 +80,10 @@ pub struct Ending {
     pub left: Vec<(String, u64)>,
     pub cpu_time: Duration,
     pub largest_process: u64,
+    /// Set where the cap on processes is counted inside.
+    pub had_too_many_threads: bool,
+    /// What to say of a runtime that died under the command, unless a cap explains it.
+    pub lost: Option<String>,
 }
 
 pub struct Channel(UnixStream);
@@ -114,6 +128,16 @@ impl Channel {
         let mut body = vec![0; length as usize];
         (&self.0).read_exact(&mut body)?;
         Ok((serde_json::from_slice(&body)?, descriptors))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// Whether a message or the end has come in time.
+    pub fn has_news_within(&self, patience: Option<Duration>) -> bool {
+        let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::IN)], patience.as_ref())) != Ok(0)
     }
 
     /// Tells the other side that nothing more will come, while its own end can still be watched.

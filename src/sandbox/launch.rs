@@ -29,7 +29,10 @@ const HOW_TO_GRANT: &str = "The sandbox needs one of these:
 pub struct Inside {
     pub workspace: Beneath,
     pub scratch: Beneath,
+    /// In another kernel's case, it shows that kernel's own processes.
     pub proc: Beneath,
+    /// Leads to the first process in another kernel, which alone can see the tests' processes.
+    pub questions: Option<OwnedFd>,
     pub meters: Meters,
     /// Optional mounts that could not be made.
     pub skipped: Vec<Failure>,
@@ -89,12 +92,14 @@ impl Sandbox {
             Err(_) => return Err(sandbox.setup.last_words()),
         };
         let trace = is_traced.then(|| sockets.split_off(sockets.len().saturating_sub(2)).try_into().ok()).flatten();
-        let (skipped, folders) = sandbox.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
+        let (skipped, mut folders) =
+            sandbox.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
+        let questions = folders.split_off(folders.len().min(3)).pop();
         let skipped = skipped?;
         let parts = <[OwnedFd; 3]>::try_from(folders).ok().zip(wiring::from_descriptors(sockets));
         let (folders, wiring) = parts.ok_or(io::ErrorKind::InvalidData).step("receive the sandbox's descriptors")?;
         let [workspace, scratch, proc] = folders.map(Beneath::from);
-        Ok((sandbox, Inside { workspace, scratch, proc, meters, skipped, trace }, wiring))
+        Ok((sandbox, Inside { workspace, scratch, proc, questions, meters, skipped, trace }, wiring))
     }
 
     pub fn start(&self) -> Result<(), Failure> {

@@ -23,8 +23,12 @@ pub fn read(inside: &Inside, wants_cpu_time: bool) -> Reading {
     let needs_proc =
         meters.memory.is_none() || meters.processes.is_none() || (wants_cpu_time && meters.cpu_time.is_none());
     let mut reading = if needs_proc { from_proc(&inside.proc) } else { Reading::default() };
+    if inside.questions.is_some() {
+        // These threads are another kernel's own.
+        reading.threads = 0;
+    }
     if let Some(group) = &meters.memory {
-        reading.memory = counters(group, "memory.stat", &["rss", "anon", "shmem"]);
+        reading.memory = held_memory(group);
         let events = if group.v2 { "memory.events" } else { "memory.oom_control" };
         reading.killed_for_memory = counters(group, events, &["oom_kill"]) > 0;
     }
@@ -42,6 +46,10 @@ pub fn read(inside: &Inside, wants_cpu_time: bool) -> Reading {
         None => {}
     }
     reading
+}
+
+pub(super) fn held_memory(group: &Group) -> u64 {
+    counters(group, "memory.stat", &["rss", "anon", "shmem"])
 }
 
 /// The sum of these entries in a file of `name number` lines.

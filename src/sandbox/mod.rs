@@ -1,5 +1,6 @@
 //! The sandbox: planning it, building it in privileged stages, measuring it, and taking results out of it.
 
+mod backend;
 mod cgroup;
 mod changes;
 mod channel;
@@ -15,6 +16,7 @@ mod scratch;
 pub mod stage;
 mod view;
 
+pub use backend::{Backend, Search};
 pub use cgroup::Membership;
 pub use changes::{Change, Changes};
 pub use channel::{Ending, Route};

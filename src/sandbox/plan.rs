@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
+use super::backend::Backend;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
+    pub backend: Backend,
     pub caller: Caller,
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
@@ -107,6 +110,8 @@ pub enum Content {
     },
     /// A regular file of the runner, read-only.
     File,
+    /// The same, but the one at this path.
+    Moved(PathBuf),
     Socket,
     Link(PathBuf),
     /// A file of our making.

@@ -35,6 +35,8 @@ const CREDENTIAL_POINTERS: &[&str] = &[
     "npm_config_userconfig",
 ];
 
+const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// The environment of the tests. It has no `Debug`, since allowed values may be secret.
 pub struct Environment {
     pub passed: BTreeMap<OsString, OsString>,
@@ -70,6 +72,20 @@ impl Environment {
         credential_paths.dedup();
         removed.sort();
         Environment { passed, removed, credential_paths }
+    }
+
+    /// The image's variables win, and those that name the runner's folders go, except where the policy chose them.
+    pub fn move_into_image(&mut self, image: &[(String, String)], workspace: &Path, is_chosen: impl Fn(&str) -> bool) {
+        let is_on_the_runner = |value: &OsStr| {
+            std::env::split_paths(value).any(|path| path.is_absolute() && !path.starts_with(workspace) && path.exists())
+        };
+        self.passed.retain(|name, value| is_chosen(&name.to_string_lossy()) || !is_on_the_runner(value));
+        for (name, value) in image {
+            if !(is_chosen(name) && self.passed.contains_key(OsStr::new(name))) {
+                self.passed.insert(name.into(), value.into());
+            }
+        }
+        self.passed.entry("PATH".into()).or_insert_with(|| IMAGE_PATH.into());
     }
 
     /// Puts a decoy in a variable's place. A credential file that the real value names stays hidden.

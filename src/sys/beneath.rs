@@ -95,6 +95,12 @@ impl Beneath {
     }
 }
 
+impl From<Beneath> for OwnedFd {
+    fn from(folder: Beneath) -> Self {
+        folder.root
+    }
+}
+
 impl From<OwnedFd> for Beneath {
     fn from(root: OwnedFd) -> Self {
         Self { root, resolve: ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS }

@@ -44,10 +44,21 @@ pub fn drop_capabilities() -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
+/// For a process that another program should have started with no capability.
+pub fn confirm_none() -> io::Result<()> {
+    if !thread::capabilities(None)?.permitted.is_empty() {
+        return Err(io::Error::other("the runtime has left it capabilities"));
+    }
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
 pub fn install_seccomp(filter: &[libc::sock_filter]) -> io::Result<()> {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
-    // Without SPEC_ALLOW, kernels before 5.16 switch on mitigations that slow the tests down a great deal.
-    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the kernel only reads the `len` instructions, and copies them before it returns.
-    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) }).map(drop)
+    let install = |flags: libc::c_ulong| {
+        check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+    };
+    // Without the flag, kernels before 5.16 switch on mitigations that slow the tests down a great deal. gVisor lacks it.
+    install(libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW).or_else(|_| install(0)).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -19,10 +19,10 @@ fn forked(result: libc::c_long) -> io::Result<Fork> {
     Ok(Pid::from_raw(check(result)? as i32).map_or(Fork::Child, Fork::Parent))
 }
 
-/// Fails unless this is the only thread: the kernel lets no other process unshare its address space.
+/// Fails unless this is the only thread: the kernel lets no other process unshare its thread group.
 fn ensure_single_thread() -> io::Result<()> {
-    // SAFETY: for a lone thread, unsharing the address space changes nothing.
-    check(unsafe { libc::unshare(libc::CLONE_VM) }).map(drop)
+    // SAFETY: for a lone thread, unsharing the thread group changes nothing.
+    check(unsafe { libc::unshare(libc::CLONE_THREAD) }).map(drop)
 }
 
 pub fn fork() -> io::Result<Fork> {
@@ -65,7 +65,29 @@ pub fn execute(program: &CString, arguments: &[CString], environment: &[CString]
 /// Marks every descriptor above the standard three, those that our caller leaked to us included.
 pub fn close_extra_descriptors_on_exec() -> io::Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owned descriptor dangles.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+    if check(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).is_ok() {
+        return Ok(());
+    }
+    // Older releases of gVisor lack the call.
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        if let Ok(descriptor @ 3..) = entry?.file_name().to_string_lossy().parse::<RawFd>() {
+            // SAFETY: this closes nothing now, and takes no pointer.
+            check(unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+        }
+    }
+    Ok(())
+}
+
+/// A copy of a descriptor that this process was started with.
+pub fn take_inherited(descriptor: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: copying changes nothing for the descriptor's owner, and the copy is new, so nothing else owns it.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 3))?)) }
+}
+
+/// Makes the program get its standard input as descriptor 3 too. Only for `exec`, since `spawn` may need that number.
+pub fn pass_input_as_third_descriptor(command: &mut std::process::Command) {
+    // SAFETY: the closure makes one system call. What held the number is replaced by the program next.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, || check(libc::dup2(0, 3)).map(drop)) };
 }
 
 fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
@@ -121,8 +143,14 @@ pub fn reaped_usage() -> (Duration, u64) {
     (duration(usage.ru_utime) + duration(usage.ru_stime), usage.ru_maxrss as u64 * 1024)
 }
 
+/// Older releases of gVisor answer 0, which rustix would take for a pid.
+pub fn start_session() -> io::Result<()> {
+    // SAFETY: `setsid` takes no pointer.
+    check(unsafe { libc::setsid() }).map(drop)
+}
+
 /// Makes the child start a session of its own.
 pub fn detach_from_terminal(command: &mut std::process::Command) {
     // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
-    unsafe { std::os::unix::process::CommandExt::pre_exec(command, || Ok(rustix::process::setsid().map(drop)?)) };
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, start_session) };
 }

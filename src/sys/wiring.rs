@@ -1,7 +1,10 @@
 //! Where the sandbox's network meets the gateway: what one side builds and the other serves.
 
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::OwnedFd;
+
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 /// The sandbox's own addresses: the first of the ranges that are reserved for benchmarks and never routed.
 /// The rest of each range provides the placeholders for names.
@@ -30,6 +33,13 @@ pub struct Wiring {
 pub struct Probes {
     pub diagnostics: OwnedFd,
     pub asker: OwnedFd,
+}
+
+/// A socket to ask the hooks with. Their answers need an address to go to.
+pub fn asker() -> io::Result<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    net::bind(&socket, &SocketAddrUnix::new_abstract_name(b"contain-tests/supervisor")?)?;
+    Ok(socket)
 }
 
 pub fn into_descriptors(wiring: Wiring, Probes { diagnostics, asker }: Probes) -> Vec<OwnedFd> {

@@ -5,7 +5,7 @@ mod node;
 mod python;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -31,10 +31,20 @@ pub struct Config<'a> {
 /// What installing the hooks may look at and change.
 pub struct Installation<'a> {
     pub config: Config<'a>,
+    /// An image's interpreters are out of our sight, so only variables can make them load the hooks.
+    pub has_image: bool,
     /// The tests' environment.
     pub environment: &'a mut BTreeMap<OsString, OsString>,
     /// Files for the sandbox. Each one's folder must be free of links. One that starts with `#!` is executable.
     pub files: &'a mut Vec<(PathBuf, String)>,
+}
+
+impl Installation<'_> {
+    fn prepend(&mut self, variable: &str, item: &str, separator: &str) {
+        let rest = self.environment.remove(OsStr::new(variable)).filter(|rest| !rest.is_empty());
+        let rest = rest.into_iter().flat_map(|rest| [separator.into(), rest]);
+        self.environment.insert(variable.into(), [OsString::from(item)].into_iter().chain(rest).collect());
+    }
 }
 
 pub fn install(installation: &mut Installation<'_>) {

@@ -29,6 +29,10 @@ const SOURCES: [(&str, &str); 13] = sources![
 const LAUNCHER: &str = include_str!("node/launcher.sh");
 
 pub fn install(installation: &mut Installation<'_>) {
+    if installation.has_image {
+        installation.prepend("NODE_OPTIONS", &format!("--require={FOLDER}/node_modules/preload.cjs"), " ");
+        return add_sources(installation.files);
+    }
     let Some(path) = installation.environment.get_mut(OsStr::new("PATH")) else { return };
     let folders: Vec<_> = std::env::split_paths(path).collect();
     let Some(real) = folders.iter().position(|folder| folder.join("node").is_file()) else { return };
@@ -43,7 +47,11 @@ pub fn install(installation: &mut Installation<'_>) {
     // Other shells drop the variables whose names they cannot spell. With -p, bash reads no start-up file.
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash -p" } else { "/bin/sh" };
     installation.files.push((folder.join("node"), format!("#!{shell}\n{LAUNCHER}")));
+    add_sources(installation.files);
+}
+
+fn add_sources(files: &mut Vec<(PathBuf, String)>) {
     // Coverage tools pass over a folder of this name.
     let home = Path::new(FOLDER).join("node_modules");
-    installation.files.extend(SOURCES.map(|(name, text)| (home.join(name), text.into())));
+    files.extend(SOURCES.map(|(name, text)| (home.join(name), text.into())));
 }

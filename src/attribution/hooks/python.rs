@@ -41,6 +41,12 @@ const MOST_VERSIONS_EACH: usize = 32;
 const LARGEST_FILE: u64 = 64 << 10;
 
 pub fn install(installation: &mut Installation<'_>) {
+    if installation.has_image {
+        let folder = format!("{FOLDER}/python-path");
+        installation.prepend("PYTHONPATH", &folder, ":");
+        installation.files.push((Path::new(&folder).join("sitecustomize.py"), STARTER.into()));
+        return add_parts(installation.files);
+    }
     let prefixes = prefixes(installation);
     let libraries = prefixes.iter().flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)));
     let libraries: BTreeSet<_> = libraries.flat_map(|folder| versions_in(&folder)).collect();
@@ -54,9 +60,13 @@ pub fn install(installation: &mut Installation<'_>) {
         files.extend(packages.map(|folder| (folder.join("contain-tests.pth"), PATH_FILE.into())));
     }
     if !libraries.is_empty() {
-        let parts = PARTS.iter().chain(&[("start", STARTER)]);
-        files.extend(parts.map(|(name, text)| (format!("{FOLDER}/python/{name}.py").into(), (*text).into())));
+        add_parts(files);
     }
+}
+
+fn add_parts(files: &mut Vec<(PathBuf, String)>) {
+    let parts = PARTS.iter().chain(&[("start", STARTER)]);
+    files.extend(parts.map(|(name, text)| (format!("{FOLDER}/python/{name}.py").into(), (*text).into())));
 }
 
 /// Installations and virtualenvs, or folders that may be one.

@@ -31,3 +31,5 @@ limits:
 tests: [generated-tests/**]
 junit: [reports/*.xml]
 fail-on: warning
+backend: podman
+image: registry.example/team/tests:1

@@ -49,7 +49,7 @@ pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Launch, Failure
 fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups) -> Result<Infallible, Failure> {
     let plan = context.plan;
     cgroups.join_v1().step("enter the capped cgroup")?;
-    process::setsid().step("start a new session")?;
+    sys::start_session().step("start a new session")?;
     let [stdin, stdout, stderr] = &context.streams;
     rustix::stdio::dup2_stdin(stdin)
         .and_then(|()| rustix::stdio::dup2_stdout(stdout))
@@ -80,7 +80,7 @@ fn apply_caps(context: &Context<'_>, cgroups: &Cgroups) -> Result<(), Failure> {
     if cgroups.meters.processes.is_none() {
         // The kernel counts by user namespace and exempts root. The supervisor's count names the cap, and the slack
         // keeps that count above it even when the shells that could not fork have died.
-        if context.route != Route::Root && context.plan.caller.uid != 0 {
+        if context.plan.backend.has_own_kernel() || (context.route != Route::Root && context.plan.caller.uid != 0) {
             let with_slack = caps.processes.value.saturating_add(caps.processes.value / 8 + 32);
             lower(Resource::Nproc, with_slack).step("cap the number of processes")?;
         } else if caps.processes.required {
@@ -88,9 +88,7 @@ fn apply_caps(context: &Context<'_>, cgroups: &Cgroups) -> Result<(), Failure> {
             return Err(Failure::new(Cause::Other, text));
         }
     }
-    if let Some(cpus) = caps.cpus {
-        pin(cpus.ceil() as usize).step("cap the number of CPUs")?;
-    }
+    caps.cpus.map(pin).transpose().step("cap the number of CPUs")?;
     // Should the machine run out of memory, the tests go first. This is a preference, and no control.
     _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     Ok(())
@@ -103,10 +101,10 @@ fn lower(resource: Resource, to: u64) -> rustix::io::Result<()> {
 }
 
 /// Runners size their worker pools by the affinity. Counting from the current CPU spreads parallel runs.
-fn pin(count: usize) -> rustix::io::Result<()> {
+pub fn pin(cpus: f64) -> rustix::io::Result<()> {
     let (allowed, first, mut chosen) = (thread::sched_getaffinity(None)?, thread::sched_getcpu(), CpuSet::new());
-    let cpus = (0..CpuSet::MAX_CPU).map(|offset| (first + offset) % CpuSet::MAX_CPU);
-    cpus.filter(|cpu| allowed.is_set(*cpu)).take(count).for_each(|cpu| chosen.set(cpu));
+    let all = (0..CpuSet::MAX_CPU).map(|offset| (first + offset) % CpuSet::MAX_CPU);
+    all.filter(|cpu| allowed.is_set(*cpu)).take(cpus.ceil() as usize).for_each(|cpu| chosen.set(cpu));
     thread::sched_setaffinity(None, &chosen)
 }
 

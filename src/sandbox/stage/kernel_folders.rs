@@ -37,12 +37,18 @@ const DEV_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
 ];
 
-pub fn proc(place: &Beneath, plan: &Plan) -> io::Result<()> {
+/// With nothing covered, and with the network's settings made through it.
+pub fn plain_proc(place: &impl AsFd, plan: &Plan) -> io::Result<Beneath> {
     let proc = Beneath::from(attach(new_mount("proc", &[], INERT)?, place)?);
     for (name, value) in &plan.network_settings {
         let setting = proc.open_with(&Path::new("sys/net").join(name), OFlags::WRONLY, Mode::empty())?;
         File::from(setting).write_all(value.as_bytes())?;
     }
+    Ok(proc)
+}
+
+pub fn proc(place: &Beneath, plan: &Plan) -> io::Result<()> {
+    let proc = plain_proc(place, plan)?;
     let present = |name: &&str| match proc.open_with(Path::new(name), OFlags::PATH, Mode::empty()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         opened => Some(opened),

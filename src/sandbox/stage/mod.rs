@@ -1,18 +1,22 @@
 //! The privileged stages: small, synchronous, and parsing nothing that the tests wrote.
 //!
 //! `setup` is a re-exec of this program with an empty environment. It forks `init`, the sandbox's pid 1, which forks
-//! the command.
+//! the command. With a runtime, init is its `keeper`, and `inner` forks the command inside it.
 
 mod command;
 mod firewall;
 mod init;
+pub mod inner;
+mod keeper;
 mod kernel_folders;
 mod mounting;
 mod namespaces;
 mod network;
 mod overlay;
+mod reaper;
 mod root;
 mod root_caller;
+mod runtime;
 mod seccomp;
 mod setup;
 mod tracer;

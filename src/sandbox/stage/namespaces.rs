@@ -7,20 +7,24 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
+use crate::sandbox::backend::{Subordinate, unchanged};
 use crate::sandbox::channel::{Channel, Route};
 use crate::sandbox::failure::{Cause, Failure, Step};
-use crate::sandbox::plan::Caller;
+use crate::sandbox::plan::{Caller, Plan};
 use crate::sys::privilege::become_user;
 use crate::sys::process::{Fork, enter_new_namespaces, exit, fork};
-use crate::sys::read_small;
 
 /// Enters a new network namespace, and makes the next child pid 1 of a new pid namespace. Returns a user namespace
 /// that the sandbox's processes must join before they drop their capabilities.
-pub fn enter(route: Route, caller: &Caller) -> Result<Option<OwnedFd>, Failure> {
+pub fn enter(route: Route, plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
+    let caller = &plan.caller;
     let entered = || {
         let to_join = match route {
             Route::Root => enter_new_namespaces(UnshareFlags::NEWNET).step("create a network namespace").map(|()| None),
-            Route::Rootless => enter_unprivileged(caller).map(|()| None),
+            Route::Rootless => match plan.backend.runtime().map_or(Ok(None), |runtime| runtime.extra_ids())? {
+                Some(extra) => enter_with_ids(caller, &extra).map(|()| None),
+                None => enter_unprivileged(caller).map(|()| None),
+            },
             Route::Sudo => enter_for_caller(caller).map(Some),
         }?;
         enter_new_namespaces(UnshareFlags::NEWPID).step("create a pid namespace")?;
@@ -36,6 +40,29 @@ pub fn enter_unprivileged(&Caller { uid, gid, .. }: &Caller) -> Result<(), Failu
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
         .step("map the user into a user namespace")
+}
+
+/// Only the setuid programs `newuidmap` and `newgidmap` may map more ids than one's own, and only from outside.
+fn enter_with_ids(caller: &Caller, extra: &Subordinate) -> Result<(), Failure> {
+    let (ours, helpers) = Channel::pair().step("create a socket")?;
+    let target = rustix::process::getpid();
+    let helper = match fork().step("start a helper")? {
+        Fork::Parent(pid) => pid,
+        Fork::Child => {
+            drop(ours);
+            if helpers.receive::<()>().is_ok() {
+                _ = helpers.send(&extra.grant(caller, target), &[]);
+            }
+            exit(0)
+        }
+    };
+    drop(helpers);
+    let mapped = enter_new_namespaces(UnshareFlags::NEWUSER | UnshareFlags::NEWNET)
+        .and_then(|()| ours.send(&(), &[]))
+        .and_then(|()| ours.receive::<Result<(), Failure>>());
+    drop(ours);
+    _ = waitpid(Some(helper), WaitOptions::empty());
+    mapped.step("create a user namespace")?.0
 }
 
 /// The unprivileged supervisor may give verdicts on packets only if its user owns the network namespace. So a
@@ -65,12 +92,7 @@ fn enter_for_caller(caller: &Caller) -> Result<OwnedFd, Failure> {
 fn adopt(helper: Pid) -> io::Result<OwnedFd> {
     let process = format!("/proc/{}", helper.as_raw_nonzero());
     for map in ["uid_map", "gid_map"] {
-        let range = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [first, _, count] => Some(format!("{first} {first} {count}\n")),
-            _ => None,
-        };
-        let ranges: String = read_small(format!("/proc/self/{map}"))?.lines().filter_map(range).collect();
-        fs::write(format!("{process}/{map}"), ranges)?;
+        fs::write(format!("{process}/{map}"), unchanged(map)?)?;
     }
     move_into_link_name_space(File::open(format!("{process}/ns/net"))?.as_fd(), Some(LinkNameSpaceType::Network))?;
     Ok(File::open(format!("{process}/ns/user"))?.into())

@@ -47,10 +47,7 @@ pub fn build(near: &[String]) -> Result<(Vec<OwnedFd>, OwnedFd), Failure> {
 }
 
 fn probes() -> io::Result<Probes> {
-    let asker = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    // An answer needs an address to go to.
-    rustix::net::bind(&asker, &rustix::net::SocketAddrUnix::new_abstract_name(b"contain-tests/supervisor")?)?;
-    Ok(Probes { diagnostics: netlink::socket(Some(rustix::net::netlink::SOCK_DIAG))?, asker: asker.into() })
+    Ok(Probes { diagnostics: netlink::socket(Some(rustix::net::netlink::SOCK_DIAG))?, asker: wiring::asker()? })
 }
 
 /// IPv6 is left out of the kernel or switched off, for the tests too.

@@ -1,4 +1,4 @@
-//! Builds the new root from the plan's allow-list, and pivots into it.
+//! Builds the new root from the plan's allow-list.
 //!
 //! All paths are opened with the caller's rights and without following links; mounts are made from descriptors.
 
@@ -15,18 +15,32 @@ use super::mounting::{
     HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, new_mount, open_source, tmpfs, write_file,
 };
 use super::{kernel_folders, overlay, root_caller};
-use crate::sandbox::channel::Route;
+use crate::sandbox::channel::{Channel, InitReady, Route};
 use crate::sandbox::failure::{Cause, Failure, Step};
 use crate::sandbox::plan::{Access, Content, Mask, Mount, Plan, Writable};
 use crate::sys::mounts::restrict;
 use crate::sys::{Beneath, privilege};
 
-/// What the supervisor gets to look into the sandbox with.
 pub struct View {
-    pub workspace: Beneath,
-    pub scratch: Beneath,
-    pub proc: Beneath,
-    pub skipped: Vec<Failure>,
+    pub root: Beneath,
+    workspace: Beneath,
+    scratch: Beneath,
+    skipped: Vec<Failure>,
+}
+
+impl View {
+    /// Makes it this process's root, and returns its `/proc`.
+    pub fn enter(&self) -> Result<Beneath, Failure> {
+        let proc = self.root.folder(Path::new("proc")).step("open /proc in the sandbox")?;
+        pivot(&self.root).step("switch to the sandbox's root").map(|()| proc)
+    }
+
+    /// Tells the supervisor that the sandbox is ready, and gives it the folders to look into it with.
+    pub fn announce(self, supervisor: &Channel, more: impl IntoIterator<Item = OwnedFd>) -> Result<(), Failure> {
+        let shown: Vec<OwnedFd> = [self.workspace.into(), self.scratch.into()].into_iter().chain(more).collect();
+        let shown: Vec<_> = shown.iter().map(AsFd::as_fd).collect();
+        supervisor.send(&InitReady::Ok(self.skipped), &shown).step("answer the supervisor")
+    }
 }
 
 pub fn build(route: Route, plan: &Plan) -> Result<View, Failure> {
@@ -52,9 +66,7 @@ pub fn build(route: Route, plan: &Plan) -> Result<View, Failure> {
         builder.seal_workspace(writable).step("make the workspace read-only")?;
     }
     let Builder { root, layers, skipped, .. } = builder;
-    let proc = root.folder(Path::new("proc")).step("open /proc in the sandbox")?;
-    pivot(&root).step("switch to the sandbox's root")?;
-    Ok(View { workspace, scratch: layers.scratch, proc, skipped })
+    Ok(View { root, workspace, scratch: layers.scratch, skipped })
 }
 
 fn pivot(root: &Beneath) -> rustix::io::Result<()> {
@@ -102,11 +114,12 @@ impl<'a> Builder<'a> {
     }
 
     fn add(&mut self, Mount { path, content, .. }: &Mount) -> io::Result<()> {
-        let place = relative(path);
+        let (place, backend) = (relative(path), &self.plan.backend);
         match content {
             Content::Folder { access, masks } => self.add_folder(path, *access, masks),
-            Content::File => self.bind_file(path, FileType::RegularFile),
-            Content::Socket => self.bind_file(path, FileType::Socket),
+            Content::File => self.bind_file(path, path, FileType::RegularFile),
+            Content::Moved(source) => self.bind_file(source, path, FileType::RegularFile),
+            Content::Socket => self.bind_file(path, path, FileType::Socket),
             Content::Link(target) => {
                 let parent = self.root.make_folder(place.parent().unwrap_or(place), 0o755)?;
                 Ok(fs::symlinkat(target, parent, path.file_name().ok_or(Errno::INVAL)?)?)
@@ -121,6 +134,9 @@ impl<'a> Builder<'a> {
                 self.attach_folder(copy_mount(&folder, HARMLESS | READ_ONLY)?, path).map(drop)
             }
             Content::Empty => self.add_empty(path),
+            // A runtime mounts its own there.
+            Content::Proc if backend.runtime().is_some() => self.root.make_folder(place, 0o755).map(drop),
+            Content::Sys | Content::Dev if backend.has_own_kernel() => self.root.make_folder(place, 0o755).map(drop),
             Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, self.plan),
             Content::Sys => kernel_folders::sys(&self.root.make_folder(place, 0o755)?),
             Content::Dev => kernel_folders::dev(&self.root.make_folder(place, 0o755)?, self.plan.caps.memory.value),
@@ -216,8 +232,8 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn bind_file(&self, path: &Path, expected: FileType) -> io::Result<()> {
-        let source = open_source(path)?;
+    fn bind_file(&self, source: &Path, path: &Path, expected: FileType) -> io::Result<()> {
+        let source = open_source(source)?;
         if FileType::from_raw_mode(fs::fstat(&source)?.st_mode) != expected {
             return Err(io::Error::other("it is another kind of file than was planned"));
         }

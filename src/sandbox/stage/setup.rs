@@ -1,6 +1,7 @@
 //! The setup stage. It outlives the sandbox, outside its caps, and cleans up when the supervisor's socket closes:
 //! that works after SIGKILL too, which sudo cannot pass on.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -11,7 +12,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::tracer::Tracer;
 use super::{init, namespaces, network};
-use crate::sandbox::cgroup::{Cgroups, Membership};
+use crate::sandbox::cgroup::{Cgroups, Membership, Share};
 use crate::sandbox::channel::{Channel, FromSetup, Route, ToSetup};
 use crate::sandbox::claim::Claim;
 use crate::sandbox::failure::{Failure, Step};
@@ -19,6 +20,8 @@ use crate::sandbox::plan::Plan;
 use crate::sandbox::scratch;
 use crate::sys::mounts;
 use crate::sys::process::{Fork, exit, fork, signal_descriptor};
+
+const WHILE_STARTING: Share = Share { memory: 1 << 30, threads: 1024 };
 
 pub fn main() -> ExitCode {
     match serve() {
@@ -95,27 +98,50 @@ impl Run {
     ) -> Result<(), Failure> {
         let [stdin, stdout, stderr, channel] =
             descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive the command's streams")?;
-        let user_namespace = namespaces::enter(route, &plan.caller)?;
-        self.cgroups.apply(membership, &plan.caps)?;
+        let has_runtime = plan.backend.runtime().is_some();
+        let user_namespace = namespaces::enter(route, plan)?;
+        self.cgroups.apply(membership, &plan.caps, if has_runtime { WHILE_STARTING } else { Share::default() })?;
+        let (keeper, keepers_end) = has_runtime.then(Channel::pair).transpose().step("create a socket")?.unzip();
         match fork().step("start the sandbox's first process")? {
             Fork::Parent(pid) => self.init = Some(pid),
             Fork::Child => {
-                let context = init::Context { route, plan, user_namespace, streams: [stdin, stdout, stderr] };
-                init::main(context, std::mem::take(&mut self.cgroups), &channel.into());
+                drop(keeper);
+                let streams = [stdin, stdout, stderr];
+                let context = init::Context { route, plan, user_namespace, streams, is_in_runtime: false };
+                init::main(context, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end);
                 exit(0)
             }
         }
-        drop((stdin, stdout, stderr, channel));
+        drop((stdin, stdout, stderr, channel, keepers_end));
         let (descriptors, firewall) = network::build(&plan.near_networks)?;
         self.kept_open = Some(firewall);
 
+        let pid_namespace = match keeper {
+            Some(keeper) => self.await_runtime(&keeper, plan)?,
+            None => File::open("/proc/self/ns/pid_for_children").ok(),
+        };
         // Only an observer: without it the run goes on, and the report says so.
-        let (tracer, maps) = (route != Route::Rootless).then(Tracer::attach).and_then(Result::ok).unzip();
+        let observed = pid_namespace.filter(|_| route != Route::Rootless);
+        let (tracer, maps) = observed.and_then(|namespace| Tracer::attach(namespace).ok()).unzip();
         self.tracer = tracer;
 
         let borrowed: Vec<_> = descriptors.iter().chain(maps.iter().flatten()).map(AsFd::as_fd).collect();
         let prepared = FromSetup::Ok((self.cgroups.meters.clone(), maps.is_some()));
         supervisor().and_then(|channel| channel.send(&prepared, &borrowed)).step("answer the supervisor")
+    }
+
+    /// Lets the runtime start, then leaves the tests their caps on top of what it holds. Gives their pid namespace, if
+    /// it is one of this kernel's.
+    fn await_runtime(&self, keeper: &Channel, plan: &Plan) -> Result<Option<File>, Failure> {
+        // The keeper tells the supervisor why it failed.
+        let Ok(((), mut sent)) = keeper.send(&(), &[]).and_then(|()| keeper.receive()) else { return Ok(None) };
+        let mut share = self.cgroups.share_held();
+        share.memory = share.memory.min(WHILE_STARTING.memory);
+        if plan.backend.has_own_kernel() {
+            // It takes several threads to run one, so the cap itself is counted inside, and this is a backstop.
+            share.threads = WHILE_STARTING.threads.saturating_add(plan.caps.processes.value.saturating_mul(3));
+        }
+        self.cgroups.limit(&plan.caps, share).map(|()| sent.pop().map(File::from))
     }
 
     /// When pid 1 has died, the kernel has killed every other process in its namespace.

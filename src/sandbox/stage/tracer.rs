@@ -53,9 +53,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Observes the pid namespace of our children. Also gives the ring buffer, and the count of records lost.
-    pub fn attach() -> io::Result<(Self, [OwnedFd; 2])> {
-        let namespace = File::open("/proc/self/ns/pid_for_children")?;
+    /// Observes a pid namespace. Also gives the ring buffer, and the count of records lost.
+    pub fn attach(namespace: File) -> io::Result<(Self, [OwnedFd; 2])> {
         let facts = namespace.metadata()?;
         let device = u64::from(libc::major(facts.dev())) << 20 | u64::from(libc::minor(facts.dev()));
         let (ring, lost) = (bpf::create_ring(RING_BYTES)?, bpf::create_counter()?);

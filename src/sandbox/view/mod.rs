@@ -31,6 +31,8 @@ pub struct Surroundings<'a> {
     pub policy: &'a FilesPolicy,
     /// Whether the network policy could let a package manager fetch anything.
     pub may_reach_registries: bool,
+    /// An image takes the place of the runner's system folders and toolchains.
+    pub has_image: bool,
     pub mount_table: &'a [MountEntry],
     /// The caller's whole environment, and the part of it that the tests get.
     pub outer: &'a BTreeMap<OsString, OsString>,
@@ -77,7 +79,9 @@ pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
     let home = planner.replace_homes();
     planner.show_requested()?;
     planner.hide_runner();
-    planner.show_toolchains();
+    if !around.has_image {
+        planner.show_toolchains();
+    }
     planner.clean_checkouts();
     planner.hide_credentials();
     planner.show_requested_by_name()?;

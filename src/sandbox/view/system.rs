@@ -25,7 +25,9 @@ const FIRST_HUMAN_UID: u32 = 1000;
 
 impl Planner<'_> {
     pub(super) fn show_system(&mut self) -> Result<(), Failure> {
-        for (folders, optional) in [(&SYSTEM[..], false), (&SYSTEM_DATA[..], true)] {
+        let shown: &[(&[&str], bool)] =
+            if self.around.has_image { &[] } else { &[(&SYSTEM, false), (&SYSTEM_DATA, true)] };
+        for &(folders, optional) in shown {
             for (folder, traced) in folders.iter().filter_map(|folder| Some((folder, trace(Path::new(folder)).ok()?))) {
                 let access = if *folder == "/etc" { Access::Public } else { Access::ReadOnly };
                 self.tree.show(&traced, access, optional).step(format_args!("show {folder}"))?;
@@ -67,7 +69,7 @@ impl Planner<'_> {
             self.hide_area(other);
         }
         // Directory services are out of the sandbox's reach, and some programs refuse a user with no name.
-        if listed.is_none() {
+        if listed.is_none() && !self.around.has_image {
             let name = self.around.outer.get(std::ffi::OsStr::new("USER")).and_then(|name| name.to_str());
             let name = name.filter(|name| !name.is_empty() && !name.contains([':', '\n'])).unwrap_or("contained");
             let entry = format!("{name}:x:{}:{}::{}:/bin/sh", caller.uid, caller.gid, home.display());

@@ -1,0 +1,60 @@
+//! A runtime's first process. It does there what init does in the default backend, and never holds a privilege.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitCode;
+
+use super::init::{self, Context};
+use crate::sandbox::cgroup::Cgroups;
+use crate::sandbox::channel::{Channel, InitDone, ToInit, ToInner};
+use crate::sandbox::failure::Step;
+use crate::sys::process::take_inherited;
+
+/// Its first argument. The second is the number of its socket.
+pub const ARGUMENT: &str = "__inner";
+
+/// Where the supervisor cannot see the processes, `answer` serves its questions about them on the given socket.
+pub fn main(answer: fn(OwnedFd)) -> ExitCode {
+    match serve(answer) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("the sandbox's first process failed: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Tells two kernels apart.
+pub(super) fn kernel() -> String {
+    let name = rustix::system::uname();
+    format!("{} {}", name.release().to_string_lossy(), name.version().to_string_lossy())
+}
+
+fn serve(answer: fn(OwnedFd)) -> io::Result<()> {
+    if !rustix::process::getpid().is_init() {
+        return Err(io::Error::other("it is not pid 1"));
+    }
+    let number = std::env::args().nth(2).and_then(|number| number.parse().ok()).ok_or(io::ErrorKind::InvalidInput)?;
+    let keeper = Channel::from(take_inherited(number)?);
+    keeper.send(&kernel(), &[])?;
+    let (ToInner { route, plan, mut meters }, mut descriptors) = keeper.receive()?;
+    let questions = descriptors.split_off(descriptors.len().min(3)).pop();
+    let streams = descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+    match questions {
+        Some(_) => keeper.send(&(), &[])?,
+        None => keeper.send(&(), &[File::open("/proc")?.as_fd(), File::open("/proc/1/ns/pid")?.as_fd()])?,
+    }
+    let (ToInit::Start, _) = keeper.receive()? else { return Ok(()) };
+
+    // The runner's cgroup counts that kernel's own threads, so the tests' are counted here.
+    let most_threads = plan.backend.has_own_kernel().then_some(plan.caps.processes.value);
+    meters.processes.take_if(|_| most_threads.is_some());
+    let context = Context { route, plan: &plan, user_namespace: None, streams, is_in_runtime: true };
+    let done: InitDone = init::launch(context, Cgroups::around(meters)).and_then(|reaper| {
+        let answerer = questions.map(|socket| std::thread::Builder::new().spawn(move || answer(socket)));
+        let own_threads = 1 + answerer.transpose().step("start the observer")?.iter().count() as u64;
+        reaper.supervise(&keeper, most_threads.map(|most| most.saturating_add(own_threads)))
+    });
+    keeper.send(&done, &[])
+}
