@@ -1,6 +1,7 @@
 """The lab's fixtures, and the rule that no test may be skipped."""
 
 import functools
+import shutil
 import socket
 
 import pytest
@@ -58,6 +59,12 @@ def job(request, far):
     job = Job(request.config.getoption("--run-option"))
     yield job
     job.close()
+
+
+@pytest.fixture
+def ceiling(job):
+    yield lambda text: job.write("/etc/contain-tests/policy.yml", "version: 1\n" + text)
+    shutil.rmtree("/etc/contain-tests")
 
 
 @pytest.fixture(params=["root", "sudo", "rootless"])

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use super::backends::TriedBackend;
 use crate::sandbox::{Cause, Failure, Route};
 
 /// Declared from the least to the most serious: a control has the last that one of its checks has.
@@ -78,6 +79,7 @@ pub struct Diagnosis {
     /// The one that a run takes here.
     pub route: Option<&'static str>,
     routes: Vec<TriedRoute>,
+    pub(super) backends: Vec<TriedBackend>,
     pub ceiling: Option<&'static str>,
     controls: BTreeMap<String, Status>,
     checks: Vec<Check>,
@@ -122,6 +124,12 @@ impl Display for Diagnosis {
         }
         if self.checks.is_empty() {
             return Ok(());
+        }
+        writeln!(f)?;
+        row(f, ["BACKEND", "RESULT", ""], None, None)?;
+        for TriedBackend { backend, works, unavailable, detail } in &self.backends {
+            let note = if unavailable.is_empty() { String::new() } else { format!("without {}", unavailable.join(", ")) };
+            row(f, [backend, if *works { "works" } else { "unusable" }, &note], detail.as_deref(), None)?;
         }
         writeln!(f)?;
         row(f, ["CONTROL", "RESULT", "CLAIM"], None, None)?;

@@ -1,5 +1,6 @@
 //! A made-up job with made-up secrets, and the two ways to run the probe in it.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,8 @@ pub struct Fixture {
     pub secret: String,
     pub home: PathBuf,
     pub workspace: PathBuf,
+    /// Where the runs look for a backend's programs.
+    path: Option<OsString>,
     /// Should we be killed, the next run removes it as it would a scratch folder.
     folder: Claim,
 }
@@ -37,12 +40,17 @@ impl Fixture {
             let folder = Claim::new(&parent, 0o700)?;
             let (home, workspace) = (folder.path.join("home"), folder.path.join("workspace"));
             let secret = format!("{SECRET_PREFIX}{}", random::hex::<12>());
-            let fixture = Self { route, secret, home, workspace, folder };
+            let fixture = Self { route, secret, home, workspace, path: None, folder };
             fixture.furnish().map(|()| fixture)
         };
         make().map_err(|error| {
             Failure::new(Cause::Other, format!("cannot make fixtures in {}: {error}", parent.display()))
         })
+    }
+
+    pub fn with_path(mut self, path: Option<OsString>) -> Self {
+        self.path = path;
+        self
     }
 
     fn furnish(&self) -> io::Result<()> {
@@ -67,7 +75,7 @@ impl Fixture {
 
     /// What `contain-tests run` prints and reports. A run that could not start the probe is a failure.
     pub fn contained(&self, task: &str, options: &[&str]) -> Result<(String, Report), Failure> {
-        let out = self.folder.path.join(format!("result-{task}"));
+        let out = self.folder.path.join(format!("result-{}", random::hex::<4>()));
         // sudo and AppArmor both know the program by its path.
         let mut command = Command::new(std::env::current_exe().step("find this program's path")?);
         command.args(["run", "--elevate", if self.route == Route::Sudo { "sudo" } else { "never" }]);
@@ -92,6 +100,7 @@ impl Fixture {
     fn output(&self, command: &mut Command, task: &str) -> Result<String, Failure> {
         command.args([probe::ARGUMENT, task]).stdin(Stdio::null()).env_clear();
         command.envs(VARIABLES.map(|name| (name, &self.secret))).env("GITHUB_ACTIONS", "true");
+        command.envs(self.path.iter().map(|path| ("PATH", path)));
         command.env("HOME", &self.home).env("GITHUB_WORKSPACE", &self.workspace);
         command.env("RUNNER_TEMP", self.folder.path.parent().unwrap_or(Path::new("/")));
         let output = command.output().map_err(|error| {

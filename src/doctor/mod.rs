@@ -3,6 +3,7 @@
 //! The gateway dials from the supervisor's network namespace. So for each route an examiner, a re-exec of this
 //! program, makes such a namespace, becomes the caller again, and starts the runs from there.
 
+mod backends;
 mod caps;
 mod diagnosis;
 pub mod examiner;
@@ -32,7 +33,10 @@ pub fn diagnose(elevate: Elevate) -> Diagnosis {
         let outcome = ask_examiner(route, is_thorough);
         diagnosis.add_route(route, outcome.as_ref().err());
         match outcome {
-            Ok(checks) if is_thorough => diagnosis.add_checks(route, checks),
+            Ok(checks) if is_thorough => {
+                diagnosis.add_checks(route, checks);
+                diagnosis.backends = backends::try_each(route);
+            }
             // A run goes on to the next route only for lack of privilege.
             Err(failure) if is_thorough && failure.cause != Cause::Privilege => diagnosis.error = Some(failure.text),
             _ => {}

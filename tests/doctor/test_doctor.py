@@ -32,12 +32,6 @@ def files():
     return {path for folder in (HOME, "/tmp", "/var/tmp", "/dev/shm") for path in Path(folder).rglob("*")}
 
 
-@pytest.fixture
-def ceiling(job):
-    yield lambda text: job.write(CEILING, "version: 1\n" + text)
-    shutil.rmtree(CEILING.parent)
-
-
 @pytest.mark.parametrize("route", ["root", "sudo"])
 def test_every_control_of_a_report_is_proven_and_nothing_is_touched(job, far, route):
     controls = job.contain(["true"], root=route == "root").report["controls"]

@@ -1,8 +1,5 @@
 """Learning a policy, and keeping a pull request or an option from widening it."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 from harness import LINK_LOCAL, PRIVATE, PUBLIC
@@ -93,12 +90,6 @@ def test_removing_a_stand_in_does_not_uncover_the_real_value(job, stand_in):
 
 def test_a_missing_baseline_stops_the_run(job):
     assert job.contain(["true"], "--baseline", job.temp / "absent.yml").outcome == (125, "error")
-
-
-@pytest.fixture
-def ceiling(job):
-    yield lambda text: job.write(Path("/etc/contain-tests/policy.yml"), "version: 1\n" + text)
-    shutil.rmtree("/etc/contain-tests")
 
 
 @pytest.mark.parametrize(

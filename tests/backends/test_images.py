@@ -1,0 +1,68 @@
+"""`--image`: the user's files in place of the runner's, under the same policy."""
+
+import sysconfig
+
+import pytest
+
+from harness import HOME, PUBLIC, SECRET, UID
+
+NAME = "localhost/tests:1"
+
+
+@pytest.mark.parametrize("driver", ["vfs", "overlay"])
+@pytest.mark.parametrize("elevate", ["sudo", "never"])
+def test_an_image_with_no_c_library_runs_under_the_policy(job, far, store, driver, elevate):
+    options = store.add(NAME, driver=driver)
+    script = f"""cat /etc/image-name; echo; id -un; id -u; pwd; echo $HOME
+        for path in /usr/bin/python3 /opt .env {HOME}/.aws/credentials; do test -e $path && echo sees $path; done
+        touch /bin/x 2>/dev/null || echo read-only
+        env; echo changed > README.md; echo kept > kept.txt; nc {PUBLIC} 443 </dev/null 2>/dev/null"""
+    run = job.contain(
+        ["sh", "-c", script], *options, "--elevate", elevate, "--allow-write", "kept.txt", env={"GITHUB_ACTIONS": None}
+    )
+    assert run.stdout.splitlines()[:6] == [NAME, "contained", str(UID), str(job.workspace), str(HOME), "read-only"], run
+    assert (run.outcome, run.subjects("egress-denied"), far.seen) == ((123, "violated"), [f"{PUBLIC}:443"], [])
+    assert [(job.workspace / name).read_text() for name in ("README.md", "kept.txt")] == ["shop\n", "kept\n"]
+    assert SECRET not in run.everything and "PAYMENTS_API_KEY=" not in run.stdout
+    assert store.podman("ps", "--all", "--quiet") == ""
+
+
+def test_the_images_variables_apply_unless_the_policy_chose_others(job, store):
+    options = store.add(NAME, variables=["PATH=/app/bin:/bin", "FROM_IMAGE=yes", "MODE=image"])
+    script = "echo =$PATH,$FROM_IMAGE,$MODE,$JAVA_HOME,$CI="
+    run = job.contain(["sh", "-c", script], *options, "--env", "MODE=policy", env={"JAVA_HOME": "/usr/lib"})
+    assert "=/app/bin:/bin,yes,policy,,true=" in run.text, run
+
+
+def test_folders_are_shown_at_their_own_paths_whatever_their_names(job, store):
+    data = job.write('/var/tmp/a,b:"c"/data.txt', "shown\n")
+    extra = job.write("/run/lab/fixtures, old/data.txt", "also\n")
+    run = job.contain(["cat", data, extra], *store.add(NAME), "--allow-read", data, "--allow-read", extra.parent)
+    assert (run.code, "shown" in run.text, "also" in run.text) == (0, True, True), run
+
+
+def test_the_images_python_names_the_test_and_the_line(job, store):
+    options = store.add(NAME, "/usr/bin/python3", files=[sysconfig.get_path("stdlib")])
+    job.write(
+        "test_shop.py",
+        f"""\
+        import socket, unittest
+        class Shop(unittest.TestCase):
+            def test_pay(self):
+                with socket.socket() as peer: peer.connect_ex(("{PUBLIC}", 443))
+        """,
+    )
+    run = job.contain(["python3", "-m", "unittest"], *options)
+    [finding] = run.findings("egress-denied")
+    assert (finding["test"], finding["line"]) == ("test_shop.py::Shop::test_pay", 4)
+
+
+def test_only_an_option_pulls_and_a_missing_image_is_an_error(job, far, store):
+    store.add(NAME)
+    job.policy("version: 1\nbackend: podman\nimage: api.payments.example/tests:1\n")
+    run = job.contain(["echo", "RAN"])
+    assert run.outcome == (125, "error") and "podman pull api.payments.example/tests:1" in run.text
+    assert far.seen == []
+    run = job.contain(["echo", "RAN"], "--image", "api.payments.example/tests:2")
+    assert run.outcome == (125, "error") and "cannot get the image" in run.text and "RAN" not in run.text
+    assert far.seen
