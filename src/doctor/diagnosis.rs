@@ -128,7 +128,8 @@ impl Display for Diagnosis {
         writeln!(f)?;
         row(f, ["BACKEND", "RESULT", ""], None, None)?;
         for TriedBackend { backend, works, unavailable, detail } in &self.backends {
-            let note = if unavailable.is_empty() { String::new() } else { format!("without {}", unavailable.join(", ")) };
+            let note =
+                if unavailable.is_empty() { String::new() } else { format!("without {}", unavailable.join(", ")) };
             row(f, [backend, if *works { "works" } else { "unusable" }, &note], detail.as_deref(), None)?;
         }
         writeln!(f)?;

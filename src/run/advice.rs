@@ -82,8 +82,9 @@ pub fn on_failure(failed: &Failed<'_>) -> Vec<Note> {
     let folder_rename = (failed.route == Route::Rootless && SIGNS[3].0.iter().any(|phrase| has(phrase))).then(|| {
         "Without privilege, renaming a folder of the checkout fails too; --elevate sudo allows it.".to_owned()
     });
-    let old_runsc = (*failed.policy.backend == Backend::Gvisor && has("': Invalid argument"))
-        .then(|| "Under Debian 12's runsc, `ls` and `stat` fail with \"Invalid argument\". Use a newer one.".to_owned());
+    let old_runsc = (*failed.policy.backend == Backend::Gvisor && has("': Invalid argument")).then(|| {
+        "Under Debian 12's runsc, `ls` and `stat` fail with \"Invalid argument\". Use a newer one.".to_owned()
+    });
     let causes = [variables(failed), hidden_paths(failed), read_only(failed), old_runsc]
         .into_iter()
         .flatten()

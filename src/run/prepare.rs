@@ -74,6 +74,7 @@ pub fn prepare(
     let dns = DnsSettings::of_runner();
     let mut generated =
         Vec::from(dns.sandbox_files(|name| Name::parse(name).is_ok_and(|name| policy.network.mentions_name(&name))));
+    generated.extend(backend.placeholders());
     let command = command_line(program, &mut generated);
     let stripped_secrets: Vec<_> = environment.removed.iter().filter(|name| looks_secret(name)).cloned().collect();
     let mut variables = environment.passed.clone();
@@ -91,7 +92,7 @@ pub fn prepare(
         cwd: &places.cwd,
         policy: &policy.files,
         may_reach_registries: policy.network.has_allow_rule_for_port(443),
-        has_image,
+        image: backend.image(),
         mount_table: &mount_table,
         outer: &outer.0,
         passed: &environment.passed,

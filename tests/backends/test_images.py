@@ -20,7 +20,7 @@ def test_an_image_with_no_c_library_runs_under_the_policy(job, far, store, drive
     run = job.contain(
         ["sh", "-c", script], *options, "--elevate", elevate, "--allow-write", "kept.txt", env={"GITHUB_ACTIONS": None}
     )
-    assert run.stdout.splitlines()[:6] == [NAME, "contained", str(UID), str(job.workspace), str(HOME), "read-only"], run
+    assert run.stdout.splitlines()[:6] == [NAME, "runner", str(UID), str(job.workspace), str(HOME), "read-only"], run
     assert (run.outcome, run.subjects("egress-denied"), far.seen) == ((123, "violated"), [f"{PUBLIC}:443"], [])
     assert [(job.workspace / name).read_text() for name in ("README.md", "kept.txt")] == ["shop\n", "kept\n"]
     assert SECRET not in run.everything and "PAYMENTS_API_KEY=" not in run.stdout
@@ -34,11 +34,14 @@ def test_the_images_variables_apply_unless_the_policy_chose_others(job, store):
     assert "=/app/bin:/bin,yes,policy,,true=" in run.text, run
 
 
-def test_folders_are_shown_at_their_own_paths_whatever_their_names(job, store):
-    data = job.write('/var/tmp/a,b:"c"/data.txt', "shown\n")
-    extra = job.write("/run/lab/fixtures, old/data.txt", "also\n")
-    run = job.contain(["cat", data, extra], *store.add(NAME), "--allow-read", data, "--allow-read", extra.parent)
-    assert (run.code, "shown" in run.text, "also" in run.text) == (0, True, True), run
+def test_the_topmost_layer_wins_and_allowed_folders_are_shown(job, store):
+    store.add(NAME, driver="overlay")
+    job.write("context/new.txt", "new")
+    job.write("context/Containerfile", f"FROM {NAME}\nCOPY new.txt /etc/image-name\n")
+    store.podman("build", "--quiet", "--tag", "localhost/tests:2", "context")
+    shown = job.write("/var/tmp/fixtures/data.txt", "+shown")
+    options = ["--backend", "podman", "--image", "localhost/tests:2", "--allow-read", shown.parent]
+    assert "new+shown" in job.contain(["cat", "/etc/image-name", shown], *options).text
 
 
 def test_the_images_python_names_the_test_and_the_line(job, store):
@@ -57,12 +60,13 @@ def test_the_images_python_names_the_test_and_the_line(job, store):
     assert (finding["test"], finding["line"]) == ("test_shop.py::Shop::test_pay", 4)
 
 
-def test_only_an_option_pulls_and_a_missing_image_is_an_error(job, far, store):
+def test_only_an_option_pulls_and_a_missing_image_is_an_error(job, store):
     store.add(NAME)
+    job.write(HOME / ".docker/config.json", "{}")
     job.policy("version: 1\nbackend: podman\nimage: api.payments.example/tests:1\n")
     run = job.contain(["echo", "RAN"])
     assert run.outcome == (125, "error") and "podman pull api.payments.example/tests:1" in run.text
-    assert far.seen == []
+    assert "pinging" not in run.text
     run = job.contain(["echo", "RAN"], "--image", "api.payments.example/tests:2")
     assert run.outcome == (125, "error") and "cannot get the image" in run.text and "RAN" not in run.text
-    assert far.seen
+    assert "pinging" in run.text

@@ -9,16 +9,15 @@ use serde_json::Value;
 
 use super::programs::{self, Search};
 use crate::policy::{Origin, Setting};
+use crate::sys::{Beneath, read_small};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Image {
-    pub id: String,
     /// Those that the image sets.
     pub variables: Vec<(String, String)>,
-    pub(super) store: PathBuf,
-    pub(super) driver: String,
-    /// The program that mounts the store's overlays, where the kernel does not.
-    pub(super) mounter: Option<String>,
+    /// Folders in the store, the topmost first. The view is built on them where they lie, since running the image by
+    /// name would copy it, to change its files' owners.
+    pub layers: Vec<PathBuf>,
 }
 
 impl Image {
@@ -26,28 +25,51 @@ impl Image {
         let path: OsString = std::env::join_paths(search.folders()).map_err(|error| error.to_string())?;
         let ask = |words: &[&str]| programs::output(Command::new(podman).env("PATH", &path).args(words));
         let parse = |text: String| serde_json::from_str::<Value>(&text).map_err(|error| error.to_string());
-        let store =
-            ask(&["info", "--format=json"]).and_then(parse).map_err(|why| format!("podman info failed: {why}"))?;
         let inspect = || ask(&["image", "inspect", "--", name]);
         let described = inspect().or_else(|why| match name.origin {
             // A pull request can edit a policy file, and a pull goes out with the runner's network and logins.
             Origin::File { .. } => Err(format!("{why}; run `podman pull {}` in an earlier step", name.value)),
             _ => ask(&["pull", "--quiet", "--", name]).and_then(|_| inspect()),
         });
-        let described =
-            described.and_then(parse).map_err(|why| format!("cannot get the image {}: {why}", name.value))?;
-        Self::read(&described[0], &store["store"]).ok_or_else(|| "podman's description of the image is unknown".into())
+        let found = described.and_then(parse).and_then(|described| {
+            let (image, machine) = (&described[0], ask(&["info", "--format=json"]).and_then(parse)?);
+            let entries = image["Config"]["Env"].as_array().into_iter().flatten();
+            let variables = entries.filter_map(|entry| entry.as_str()?.split_once('='));
+            let variables = variables.map(|(name, value)| (name.into(), value.into())).collect();
+            Ok(Self { variables, layers: layers(image, &machine["store"])? })
+        });
+        found.map_err(|why| format!("cannot get the image {}: {why}", name.value))
     }
 
-    fn read(image: &Value, store: &Value) -> Option<Self> {
-        let entries = image["Config"]["Env"].as_array().into_iter().flatten();
-        let variables = entries.filter_map(|entry| entry.as_str()?.split_once('='));
-        Some(Self {
-            id: image["Id"].as_str()?.into(),
-            variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-            store: store["graphRoot"].as_str()?.into(),
-            driver: store["graphDriverName"].as_str()?.into(),
-            mounter: store["graphOptions"]["overlay.mount_program"]["Executable"].as_str().map(String::from),
-        })
+    /// Its `/etc/passwd`.
+    pub fn accounts(&self) -> String {
+        let read = |layer: &PathBuf| Beneath::open(layer).ok()?.read(Path::new("etc/passwd"), 1 << 20).ok();
+        String::from_utf8_lossy(&self.layers.iter().find_map(read).unwrap_or_default()).into_owned()
     }
+}
+
+fn layers(image: &Value, store: &Value) -> Result<Vec<PathBuf>, String> {
+    let folders: Vec<PathBuf> = match store["graphDriverName"].as_str().unwrap_or_default() {
+        "overlay" => {
+            let lists =
+                ["UpperDir", "LowerDir"].into_iter().filter_map(|key| image["GraphDriver"]["Data"][key].as_str());
+            lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute()).collect()
+        }
+        "vfs" => whole_copy(image, store).into_iter().collect(),
+        other => return Err(format!("the storage driver is {other}; use a store with overlay or vfs")),
+    };
+    // That program marks deleted files in a way that the kernel does not know.
+    if folders.len() > 1 && !store["graphOptions"]["overlay.mount_program"].is_null() {
+        return Err("the store uses fuse-overlayfs; take mount_program out of storage.conf, and pull again".into());
+    }
+    let folders = folders.iter().map(|folder| folder.canonicalize().ok()).collect::<Option<Vec<_>>>();
+    folders.filter(|folders| !folders.is_empty()).ok_or_else(|| "its files are not in podman's store".into())
+}
+
+/// This driver keeps each layer whole, and podman does not say where.
+fn whole_copy(image: &Value, store: &Value) -> Option<PathBuf> {
+    let root = Path::new(store["graphRoot"].as_str()?);
+    let index: Vec<Value> = serde_json::from_str(&read_small(root.join("vfs-images/images.json")).ok()?).ok()?;
+    let entry = index.iter().find(|entry| entry["id"] == image["Id"])?;
+    Some(root.join("vfs/dir").join(entry["layer"].as_str()?))
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::Route;
 use super::failure::{Cause, Failure, Step};
-use super::plan::{Caller, Content, Mount, Plan};
+use super::plan::{Caller, Mount, Plan};
 use crate::policy::{self, Policy};
 pub use identities::{IdMaps, Subordinate, unchanged};
 pub use image::Image;
@@ -39,7 +39,7 @@ pub trait Runtime {
     /// Whether the tests' system calls go to another kernel than the runner's.
     fn has_own_kernel(&self) -> bool;
 
-    /// Files that it mounts over, and cannot make in a read-only view.
+    /// Files that it needs, and cannot make in a read-only view.
     fn placeholders(&self) -> &'static [&'static str] {
         &[]
     }
@@ -103,12 +103,18 @@ impl Backend {
         }
     }
 
-    /// What the runtime needs in the file view.
-    pub fn mounts(&self) -> Vec<Mount> {
-        let placeholders = self.runtime().into_iter().flat_map(Runtime::placeholders);
-        let placeholders = placeholders.map(|path| (PathBuf::from(path), Content::Text(String::new())));
-        let own = self.0.iter().flat_map(|(_, program)| program.files());
-        placeholders.chain(own).map(|(path, content)| Mount { path, content, optional: false }).collect()
+    /// The empty files that the runtime needs in the view, where the runner's `/etc` does not provide them.
+    pub fn placeholders(&self) -> impl Iterator<Item = (PathBuf, String)> {
+        let is_shown =
+            |path: &Path| self.image().is_none() && path.starts_with("/etc") && path.symlink_metadata().is_ok();
+        let paths = self.runtime().into_iter().flat_map(Runtime::placeholders).map(PathBuf::from);
+        paths.filter(move |path| !is_shown(path)).map(|path| (path, String::new()))
+    }
+
+    /// The files of the runtime's first process.
+    pub fn mounts(&self) -> impl Iterator<Item = Mount> {
+        let files = self.0.iter().flat_map(|(_, program)| program.files());
+        files.map(|(path, content)| Mount { path, content, optional: false })
     }
 
     /// The command line of the runtime's first process, but for its last argument.

@@ -9,7 +9,6 @@ use crate::sandbox::plan::Content;
 use crate::sandbox::stage::inner;
 use crate::sys::libraries;
 
-pub const FOLDER: &str = "/.contain-tests";
 const PROGRAM: &str = "/.contain-tests/init";
 const LIBRARIES: &str = "/.contain-tests/lib";
 

@@ -3,7 +3,6 @@
 //! It gets a store, a configuration and a `/run` of its own, so nothing of the runner's adds a mount or a hook, and
 //! nothing is left behind.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::identities::{IdMaps, Subordinate, unchanged};
 use super::image::Image;
 use super::programs::{self, SYSTEM_PATH, Search};
-use super::{Runtime, STATE, VIEW, own_program, unusable};
+use super::{Runtime, STATE, VIEW, unusable};
 use crate::policy::Setting;
 use crate::sandbox::channel::Route;
 use crate::sandbox::failure::{Cause, Failure};
-use crate::sandbox::plan::{Caller, Content, Plan};
+use crate::sandbox::plan::{Caller, Plan};
 
 const HOW_TO_INSTALL: &str = "Install podman 4.3 or later and an OCI runtime, as with `sudo apt-get install podman runc \
     uidmap`. --runtime names another OCI runtime.";
@@ -39,7 +38,7 @@ const RUN_FLAGS: &[&str] = &[
     // "The host" is the sandbox: its network namespace, behind the gateway, and its cgroups.
     "--network=host", "--uts=host", "--cgroupns=host", "--ulimit=host", "--pids-limit=-1",
     // The view has these files already, and they carry no label.
-    "--no-hosts", "--dns=none", "--ipc=none", "--security-opt=label=disable",
+    "--no-hosts", "--dns=none", "--passwd=false", "--ipc=none", "--security-opt=label=disable",
     "--log-driver=none", "--sdnotify=ignore", "--systemd=false", "--preserve-fds=1", "--workdir=/",
 ];
 
@@ -91,32 +90,8 @@ impl Podman {
         command.env("_CONTAINERS_ROOTLESS_GID", caller.gid.to_string());
         command.args(["root", "runroot", "tmpdir"].map(|folder| format!("--{folder}={STATE}/{folder}")));
         command.arg("--default-mounts-file=/dev/null").arg("--runtime").arg(&self.oci_runtime);
-        command.args(["--storage-driver", self.image.as_ref().map_or("vfs", |image| &image.driver)]);
-        if let Some(Image { store, driver, mounter, .. }) = &self.image {
-            command.arg(format!("--storage-opt={driver}.imagestore={}", store.display()));
-            command.args(mounter.iter().map(|program| format!("--storage-opt=overlay.mount_program={program}")));
-        }
+        command.arg("--storage-driver=vfs");
         command
-    }
-
-    /// The image is mounted where it lies. Running it by name would copy it, to change its files' owners.
-    fn root(&self, caller: &Caller) -> io::Result<String> {
-        let Some(image) = &self.image else { return Ok(VIEW.into()) };
-        let folder = programs::output(self.podman(caller).args(["image", "mount", &image.id]));
-        folder.map(|folder| format!("{folder}:O")).map_err(io::Error::other)
-    }
-
-    /// The parts of the view that go on top of the root, each with all that is mounted beneath it.
-    fn bound<'a>(&self, plan: &'a Plan) -> Vec<&'a Path> {
-        // A link would be followed outside the view.
-        let planned = plan.mounts.iter().filter(|mount| match mount.content {
-            Content::Dev | Content::Sys => true,
-            Content::Proc | Content::Link(_) => false,
-            _ => self.image.is_some(),
-        });
-        let ours = self.image.as_ref().map(|_| Path::new(own_program::FOLDER));
-        let paths: BTreeSet<_> = planned.map(|mount| mount.path.as_path()).chain(ours).collect();
-        paths.iter().copied().filter(|path| !path.ancestors().skip(1).any(|above| paths.contains(above))).collect()
     }
 }
 
@@ -134,7 +109,7 @@ impl Runtime for Podman {
     }
 
     fn placeholders(&self) -> &'static [&'static str] {
-        &["/run/.containerenv"]
+        &["/run/.containerenv", "/etc/hostname", "/etc/mtab"]
     }
 
     fn extra_ids(&self) -> Result<Option<Subordinate>, Failure> {
@@ -166,16 +141,9 @@ impl Runtime for Podman {
             command.args([format!("--uidmap={uid}:0:1"), format!("--gidmap={gid}:0:1"), "--uidmap=0:1:1".into()]);
             command.args((gid != 0).then_some("--gidmap=0:1:1"));
         }
-        let home = plan.environment.iter().find(|(name, _)| name == "HOME").map(|(_, home)| home.display());
-        match home.filter(|_| self.image.is_some()) {
-            Some(home) => command.arg(format!("--passwd-entry=contained:x:{uid}:{gid}::{home}:/bin/sh")),
-            None => command.arg("--passwd=false"),
-        };
-        for path in self.bound(plan) {
-            let quoted = path.display().to_string().replace('"', "\"\"");
-            command.arg(format!(r#"--mount=type=bind,"source={VIEW}{quoted}","destination={quoted}""#));
-        }
-        command.arg("--rootfs").arg(self.root(&plan.caller)?).args(first).arg("3");
+        // The view's devices are read-only, and its `/sys` is the sandbox's.
+        command.args(["/dev", "/sys"].map(|path| format!("--mount=type=bind,source={VIEW}{path},destination={path}")));
+        command.args(["--rootfs", VIEW]).args(first).arg("3");
         Ok(command)
     }
 }

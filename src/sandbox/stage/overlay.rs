@@ -1,16 +1,18 @@
 //! Overlays of the runner's folders. Masks are an extra layer on top of the real folder, which is never touched.
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
+use rustix::mount::{self, MountFlags};
 
-use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, new_mount, write_file};
+use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, new_mount, open_source, write_file};
 use super::root_caller;
 use crate::sandbox::channel::Route;
-use crate::sandbox::plan::{Access, Mask, Scratch};
+use crate::sandbox::plan::{Access, Caller, Mask, Scratch};
 use crate::sys::Beneath;
 use crate::sys::privilege::set_file_identity;
 
@@ -42,6 +44,23 @@ impl Layers {
         let view = copy_mount(source, HARMLESS | READ_ONLY)?;
         crate::sys::mounts::map_owners(&view, root_caller::swapping_namespace(owner)?)?;
         Ok(attach(view, &self.staging.make_folder(&self.name("mapped"), 0o700)?)?.into())
+    }
+
+    /// Mounts an image on the staging folder `name`, writable so that mount points can be made in it.
+    pub fn mount_image(&self, layers: &[PathBuf], caller: &Caller, name: &Path) -> io::Result<Beneath> {
+        let layers =
+            layers.iter().map(|layer| open_source(layer).map(Beneath::from)).collect::<io::Result<Vec<_>>>()?;
+        let [upper, work] = ["image-upper", "image-work"].map(|name| self.scratch.make_folder(name.as_ref(), 0o755));
+        let (upper, work, place) = (upper?, work?, self.staging.make_folder(name, 0o755)?);
+        let lower = layers.iter().map(path_of).collect::<Vec<_>>().join(":");
+        // Only root's store marks replaced folders with trusted attributes.
+        let variant = if caller.uid == 0 && self.route == Route::Root { "" } else { ",userxattr" };
+        let options =
+            format!("lowerdir={lower},upperdir={},workdir={},volatile{variant}", path_of(&upper), path_of(&work));
+        let (options, flags) = (CString::new(options)?, MountFlags::NOSUID | MountFlags::NODEV);
+        // The newer calls take too short a list of layers.
+        with_identity(self.own_identity, || mount::mount("overlay", path_of(&place), "overlay", flags, &*options))?;
+        self.staging.folder(name)
     }
 
     /// Returns the overlay, not yet attached.

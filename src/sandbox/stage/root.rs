@@ -102,24 +102,28 @@ impl<'a> Builder<'a> {
             scratch = attach(new_mount("tmpfs", &[("size", &size.to_string())], HARMLESS)?, &scratch)?.into();
         }
         let staging = Beneath::from(attach(tmpfs()?, &scratch.make_folder(Path::new("staging"), 0o700)?)?);
-        let root = attach(tmpfs()?, &staging.make_folder(Path::new("root"), 0o755)?)?;
-        let to_seal = vec![root.try_clone()?];
-        Ok(Self {
-            plan,
-            root: root.into(),
-            layers: overlay::Layers::new(route, own_identity, scratch, staging),
-            to_seal,
-            skipped: Vec::new(),
-        })
+        let name = Path::new("root");
+        let empty = staging.make_folder(name, 0o755)?;
+        let layers = overlay::Layers::new(route, own_identity, scratch, staging);
+        let root: OwnedFd = match plan.backend.image() {
+            Some(image) => layers.mount_image(&image.layers, &plan.caller, name)?.into(),
+            None => attach(tmpfs()?, &empty)?,
+        };
+        Ok(Self { plan, to_seal: vec![root.try_clone()?], root: root.into(), layers, skipped: Vec::new() })
     }
 
     fn add(&mut self, Mount { path, content, .. }: &Mount) -> io::Result<()> {
         let (place, backend) = (relative(path), &self.plan.backend);
+        if backend.image().is_some() {
+            self.clear_the_way(place);
+        }
         match content {
             Content::Folder { access, masks } => self.add_folder(path, *access, masks),
             Content::File => self.bind_file(path, path, FileType::RegularFile),
             Content::Moved(source) => self.bind_file(source, path, FileType::RegularFile),
             Content::Socket => self.bind_file(path, path, FileType::Socket),
+            // An image's own folder stays.
+            Content::Link(_) if backend.image().is_some() && self.root.folder(place).is_ok() => Ok(()),
             Content::Link(target) => {
                 let parent = self.root.make_folder(place.parent().unwrap_or(place), 0o755)?;
                 Ok(fs::symlinkat(target, parent, path.file_name().ok_or(Errno::INVAL)?)?)
@@ -140,6 +144,19 @@ impl<'a> Builder<'a> {
             Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, self.plan),
             Content::Sys => kernel_folders::sys(&self.root.make_folder(place, 0o755)?),
             Content::Dev => kernel_folders::dev(&self.root.make_folder(place, 0o755)?, self.plan.caps.memory.value),
+        }
+    }
+
+    /// Takes out a file or a link that an image has at this place, or on the way to it.
+    fn clear_the_way(&self, place: &Path) {
+        let device = |folder: &Beneath| fs::fstat(folder).map(|facts| facts.st_dev);
+        for part in place.ancestors() {
+            if let Some((parent, name)) = part.parent().zip(part.file_name())
+                && let Ok(parent) = self.root.folder(parent)
+                && device(&parent) == device(&self.root)
+            {
+                _ = fs::unlinkat(parent, name, fs::AtFlags::empty());
+            }
         }
     }
 

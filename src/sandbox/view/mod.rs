@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::backend::Image;
 use super::failure::{Failure, Step};
 use super::plan::{Access, Caller, Content, Mount, Writable};
 use crate::policy::FilesPolicy;
@@ -32,7 +33,7 @@ pub struct Surroundings<'a> {
     /// Whether the network policy could let a package manager fetch anything.
     pub may_reach_registries: bool,
     /// An image takes the place of the runner's system folders and toolchains.
-    pub has_image: bool,
+    pub image: Option<&'a Image>,
     pub mount_table: &'a [MountEntry],
     /// The caller's whole environment, and the part of it that the tests get.
     pub outer: &'a BTreeMap<OsString, OsString>,
@@ -79,7 +80,7 @@ pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
     let home = planner.replace_homes();
     planner.show_requested()?;
     planner.hide_runner();
-    if !around.has_image {
+    if around.image.is_none() {
         planner.show_toolchains();
     }
     planner.clean_checkouts();

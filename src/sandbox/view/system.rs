@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Planner;
 use super::tree::trace;
+use crate::sandbox::backend::Image;
 use crate::sandbox::failure::{Failure, Step};
 use crate::sandbox::plan::{Access, Content};
 use crate::sys::read_small;
@@ -26,7 +27,7 @@ const FIRST_HUMAN_UID: u32 = 1000;
 impl Planner<'_> {
     pub(super) fn show_system(&mut self) -> Result<(), Failure> {
         let shown: &[(&[&str], bool)] =
-            if self.around.has_image { &[] } else { &[(&SYSTEM, false), (&SYSTEM_DATA, true)] };
+            if self.around.image.is_some() { &[] } else { &[(&SYSTEM, false), (&SYSTEM_DATA, true)] };
         for &(folders, optional) in shown {
             for (folder, traced) in folders.iter().filter_map(|folder| Some((folder, trace(Path::new(folder)).ok()?))) {
                 let access = if *folder == "/etc" { Access::Public } else { Access::ReadOnly };
@@ -69,7 +70,8 @@ impl Planner<'_> {
             self.hide_area(other);
         }
         // Directory services are out of the sandbox's reach, and some programs refuse a user with no name.
-        if listed.is_none() && !self.around.has_image {
+        let passwd = self.around.image.map_or_else(|| passwd.clone(), Image::accounts);
+        if passwd.lines().filter_map(account).all(|(uid, _)| uid != caller.uid) {
             let name = self.around.outer.get(std::ffi::OsStr::new("USER")).and_then(|name| name.to_str());
             let name = name.filter(|name| !name.is_empty() && !name.contains([':', '\n'])).unwrap_or("contained");
             let entry = format!("{name}:x:{}:{}::{}:/bin/sh", caller.uid, caller.gid, home.display());
