@@ -18,8 +18,9 @@ use crate::sys::wiring::asker;
 
 const LARGEST_MESSAGE: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(1);
-/// The gateway stands still while we wait, so an inside that keeps silent is soon asked no more.
-const MOST_SILENCES: u32 = 3;
+/// The gateway stands still while we wait. So slow answers may take this long in all, and a tenth of the run besides.
+const MOST_TIME_STALLED: Duration = Duration::from_secs(3);
+const SLOW: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 enum Question {
@@ -33,18 +34,27 @@ enum Question {
 pub struct Remote {
     socket: OwnedFd,
     last_id: Cell<u64>,
-    silences: Cell<u32>,
+    began: Instant,
+    stalled: Cell<Duration>,
 }
 
 impl Remote {
     pub fn new(socket: OwnedFd) -> Self {
-        Self { socket, last_id: Cell::new(0), silences: Cell::new(0) }
+        Self { socket, last_id: Cell::new(0), began: Instant::now(), stalled: Cell::default() }
     }
 
     fn put<T: DeserializeOwned>(&self, question: Question) -> Option<T> {
+        let asked = Instant::now();
+        let answer =
+            (self.stalled.get() < MOST_TIME_STALLED + self.began.elapsed() / 10).then(|| self.exchange(question));
+        self.stalled.set(self.stalled.get() + asked.elapsed().saturating_sub(SLOW));
+        answer?
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, question: Question) -> Option<T> {
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
-        let question = serde_json::to_vec(&(id, question)).ok().filter(|_| self.silences.get() < MOST_SILENCES)?;
+        let question = serde_json::to_vec(&(id, question)).ok()?;
         net::send(&self.socket, &question, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).ok()?;
         let (asked, mut buffer) = (Instant::now(), vec![0; LARGEST_MESSAGE]);
         while let Some(left) = PATIENCE.checked_sub(asked.elapsed()) {
@@ -58,7 +68,6 @@ impl Remote {
                 },
             }
         }
-        self.silences.set(self.silences.get() + 1);
         None
     }
 }

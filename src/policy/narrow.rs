@@ -56,7 +56,7 @@ pub(super) fn narrow(
 
 /// What `new` allows and `old` does not.
 pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Widening>, PolicyError> {
-    // Every other backend adds to the default one.
+    // No backend contains less than the default one.
     narrow(&mut new.clone(), old, &|key| key != Key::Backend || *old.backend != Backend::Namespaces)
 }
 
@@ -151,6 +151,11 @@ impl Narrowing<'_> {
             (None, Some(image)) => {
                 self.report_removal(Key::Image, image.value.clone());
                 policy.image.clone_from(&bound.image);
+            }
+            // An image shows the tests its files and variables, and the runner's store may hold a private one.
+            (Some(own), None) if (self.applies_to)(Key::Image) => {
+                self.report(Key::Image, own.value.clone(), &own.origin);
+                policy.image = None;
             }
             (_, None) => {}
         }

@@ -12,7 +12,8 @@ use tokio::sync::watch;
 
 use super::gate::Guarded;
 use super::prepare::Prepared;
-use super::supervise::{Context, Signals};
+use super::signals::Signals;
+use super::supervise::Context;
 use super::{Outer, places};
 use crate::database::reset::Resets;
 use crate::database::{Lease, Request, Url};

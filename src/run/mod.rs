@@ -15,6 +15,7 @@ mod prepare;
 mod record;
 mod resets;
 mod review;
+mod signals;
 mod supervise;
 mod verdict;
 mod watch;

@@ -39,8 +39,8 @@ pub fn attribution(
     let kernel = ring.map(|ring| Kernel::new(ring, scope(context, prepared)));
     let filling = kernel.as_ref().and(inside.trace.as_ref()).map(|[ring, _]| sockets::watch(ring.try_clone()?));
     let filling = filling.transpose()?;
-    let processes = match &inside.questions {
-        Some(socket) => Processes::through(socket.try_clone()?),
+    let processes = match &inside.other_kernel {
+        Some(other) => Processes::through(other.questions.try_clone()?),
         None => Processes::in_sight(inside.proc.folder(here)?.into(), probes),
     };
     let attribution = Rc::new(Attribution::new(audit, processes, journal, locate, secrets).with_kernel(kernel));

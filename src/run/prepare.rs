@@ -48,8 +48,9 @@ pub fn prepare(
     program: Program,
     runtime: Option<&Path>,
 ) -> Result<Prepared, Failure> {
-    let search =
-        Search { path: outer.text("PATH").map(OsStr::new), checkouts: &[&places.workspace, places.repository_root()] };
+    let job = outer.text("GITHUB_WORKSPACE").and_then(|folder| Path::new(folder).canonicalize().ok());
+    let checkouts = [&places.workspace, places.repository_root(), job.as_ref().unwrap_or(&places.workspace)];
+    let search = Search { path: outer.text("PATH").map(OsStr::new), checkouts: &checkouts };
     let backend = Backend::find(policy, runtime, &caller, &search)?;
     let has_image = backend.image().is_some();
     let mount_table = mounts::table().step("read the mount table")?;

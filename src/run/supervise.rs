@@ -1,11 +1,10 @@
 //! Runs the command: serves the gateway, and ends the run on a signal, a cap or a fault.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::Outer;
@@ -15,6 +14,7 @@ use super::decoys::OutputSearch;
 use super::output::{Heard, Streams};
 use super::places::Places;
 use super::prepare::Prepared;
+use super::signals::Signals;
 use super::watch::{Used, Watch};
 use super::{observe, resets};
 use crate::attribution::Outcomes;
@@ -127,7 +127,9 @@ async fn run(
 ) -> Result<Finished, Failure> {
     let (sender, news) = mpsc::unbounded_channel();
     let streams = Streams::new(context.outer.under_actions()).step("create the command's pipes")?;
-    let (sandbox, inside, (wiring, probes)) = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd))?;
+    let wait = async |socket: BorrowedFd<'_>| signals.or_readable(socket).await;
+    let built = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd), wait);
+    let (sandbox, inside, (wiring, probes)) = built.await?;
     databases.deliver(&inside)?;
     let attribution = observe::attribution(context, prepared, &inside, probes).step("start the observers")?;
     let network = context.policy.network.clone();
@@ -261,23 +263,6 @@ impl Waiter<'_> {
             Limit::Timeout | Limit::Output => self.run.sandbox.stop(libc::SIGTERM, GRACE_WHEN_LIMITED),
             // Each further moment would cost the runner more of what has run out.
             _ => self.run.sandbox.stop(libc::SIGKILL, Duration::ZERO),
-        }
-    }
-}
-
-pub struct Signals([Signal; 3]);
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
-    }
-
-    pub async fn next(&mut self) -> i32 {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => libc::SIGINT,
-            _ = terminate.recv() => libc::SIGTERM,
-            _ = hangup.recv() => libc::SIGHUP,
         }
     }
 }

@@ -25,7 +25,7 @@ pub fn record_leftovers(finished: &Finished, audit: &Audit) {
 
 /// Fills in what was enforced, what was used, and what the reader should know of both.
 pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, events_dropped: u64) {
-    let (meters, is_counted_inside) = (&finished.inside.meters, finished.inside.questions.is_some());
+    let (meters, is_counted_inside) = (&finished.inside.meters, finished.inside.other_kernel.is_some());
     let always =
         ["environment", "files", "network", "syscalls", "timeout", "disk", "output"].map(|name| (name, Some(true)));
     let others = [

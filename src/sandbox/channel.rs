@@ -1,5 +1,6 @@
 //! The messages between the supervisor and the stages, and the socket that carries them with their descriptors.
 
+use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -57,7 +58,7 @@ pub enum ToInit {
     },
 }
 
-/// For a runtime's first process. Comes with the command's streams and, in another kernel, a socket for questions.
+/// For a runtime's first process. Comes with the command's streams and, if it is one, an [`OtherKernel`].
 #[derive(Serialize, Deserialize)]
 pub struct ToInner {
     pub route: Route,
@@ -66,8 +67,22 @@ pub struct ToInner {
 }
 
 /// Lists the optional mounts that failed. Comes with the workspace, the scratch folder, `/proc` and, if there is one,
-/// the socket for questions.
+/// an [`OtherKernel`].
 pub type InitReady = Result<Vec<Failure>, Failure>;
+
+/// What the supervisor shares with the first process of another kernel, which alone can see the tests' processes.
+pub struct OtherKernel {
+    pub questions: OwnedFd,
+    pub tally: File,
+}
+
+impl OtherKernel {
+    /// Its descriptors come after a message's first three.
+    pub fn split_off(descriptors: &mut Vec<OwnedFd>) -> Option<Self> {
+        let [questions, tally] = descriptors.split_off(descriptors.len().min(3)).try_into().ok()?;
+        Some(Self { questions, tally: tally.into() })
+    }
+}
 
 /// Init's last message. No other process is left in the sandbox by then.
 pub type InitDone = Result<Ending, Failure>;

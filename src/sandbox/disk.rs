@@ -1,7 +1,10 @@
 //! Measures the disk space that the tests hold.
 
 use std::collections::HashSet;
+use std::fs::DirEntry;
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +12,6 @@ use std::time::{Duration, Instant};
 use rustix::fs::{self, AtFlags, FileType, Stat};
 
 use super::launch::Inside;
-use super::meter::pids;
 use crate::sys::Beneath;
 
 /// Every entry counts for at least this, so that a flood of empty files cannot use up the runner's inodes.
@@ -20,7 +22,7 @@ const MOST_INODES_REMEMBERED: usize = 200_000;
 const RESERVE: u64 = 64 << 20;
 const UNBOUNDED: u64 = 1 << 60;
 
-pub fn free_space(folder: &impl std::os::fd::AsFd) -> u64 {
+pub fn free_space(folder: &impl AsFd) -> u64 {
     match fs::fstatvfs(folder) {
         // A tmpfs with no size reports no blocks at all.
         Ok(facts) if facts.f_blocks == 0 => UNBOUNDED,
@@ -67,7 +69,7 @@ impl Gauge {
         if estimate > cap || is_due || is_full {
             let mut count = Count::default();
             count.folder(&self.inside.scratch, 0);
-            count.deleted_but_open(&self.inside.proc);
+            count.bytes = count.bytes.saturating_add(self.held_open());
             let unseen = if count.incomplete { self.free_at_start.saturating_sub(free) } else { 0 };
             (self.counted, self.free_when_counted) = (count.bytes.max(unseen), free);
             self.next_count = Instant::now() + (started.elapsed() * 100).max(Duration::from_millis(500));
@@ -76,6 +78,14 @@ impl Gauge {
             (true, _) => Level::OverCap,
             (false, true) => Level::Full,
             (false, false) => Level::Fine,
+        }
+    }
+
+    fn held_open(&self) -> u64 {
+        let mut number = [0; 8];
+        match &self.inside.other_kernel {
+            Some(other) => other.tally.read_at(&mut number, 0).map_or(0, |_| u64::from_ne_bytes(number).min(UNBOUNDED)),
+            None => deleted_but_open(format!("/proc/self/fd/{}", self.inside.proc.as_fd().as_raw_fd()).as_ref()),
         }
     }
 }
@@ -113,20 +123,21 @@ impl Count {
             }
         }
     }
+}
 
-    fn deleted_but_open(&mut self, proc: &Beneath) {
-        for descriptors in pids(proc).filter_map(|pid| proc.folder(Path::new(&format!("{pid}/fd"))).ok()) {
-            for (name, _) in descriptors.entries(Path::new("")).into_iter().flatten() {
-                let target = fs::readlinkat(&descriptors, &name, Vec::new()).unwrap_or_default();
-                let in_memory =
-                    [&b"/memfd:"[..], b"/dev/shm/"].iter().any(|start| target.as_bytes().starts_with(start));
-                if target.as_bytes().ends_with(b" (deleted)") && !in_memory {
-                    let facts = fs::statat(&descriptors, &name, AtFlags::empty());
-                    facts.iter().filter(|facts| facts.st_nlink == 0).for_each(|facts| self.add(facts));
-                }
-            }
+/// The bytes of the deleted files that the processes in this `/proc` hold open.
+pub(super) fn deleted_but_open(proc: &Path) -> u64 {
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let is_process = |entry: &DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    let mut count = Count::default();
+    for descriptor in entries(proc).filter(is_process).flat_map(|process| entries(&process.path().join("fd"))) {
+        let target = fs::readlink(descriptor.path(), Vec::new()).unwrap_or_default();
+        let in_memory = [&b"/memfd:"[..], b"/dev/shm/"].iter().any(|start| target.as_bytes().starts_with(start));
+        if target.as_bytes().ends_with(b" (deleted)") && !in_memory {
+            fs::stat(descriptor.path()).iter().filter(|facts| facts.st_nlink == 0).for_each(|facts| count.add(facts));
         }
     }
+    count.bytes
 }
 
 #[cfg(test)]

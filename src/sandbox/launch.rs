@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::cgroup::Meters;
-use super::channel::{Channel, Ending, FromSetup, InitDone, InitReady, Route, ToInit, ToSetup};
+use super::channel::{Channel, Ending, FromSetup, InitDone, InitReady, OtherKernel, Route, ToInit, ToSetup};
 use super::claim::Claim;
 use super::failure::{Cause, Failure, Step};
 use super::plan::Plan;
@@ -31,8 +31,7 @@ pub struct Inside {
     pub scratch: Beneath,
     /// In another kernel's case, it shows that kernel's own processes.
     pub proc: Beneath,
-    /// Leads to the first process in another kernel, which alone can see the tests' processes.
-    pub questions: Option<OwnedFd>,
+    pub other_kernel: Option<OtherKernel>,
     pub meters: Meters,
     /// Optional mounts that could not be made.
     pub skipped: Vec<Failure>,
@@ -51,14 +50,17 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Builds the sandbox on the first route that works. Every route gives the same isolation.
-    pub fn build(
+    ///
+    /// A runtime may be slow to start, so `until_readable` does the waiting, and may give up.
+    pub async fn build(
         plan: &Plan,
         routes: &[Route],
         streams: [BorrowedFd<'_>; 3],
+        mut until_readable: impl AsyncFnMut(BorrowedFd<'_>) -> Result<(), Failure>,
     ) -> Result<(Self, Inside, (Wiring, Probes)), Failure> {
         let mut refusals = String::new();
         for &route in routes {
-            match Self::attempt(plan, route, streams) {
+            match Self::attempt(plan, route, streams, &mut until_readable).await {
                 Err(Failure { cause: Cause::Privilege, text }) => refusals += &format!("\n  {}: {text}", route.name()),
                 outcome => return outcome,
             }
@@ -66,10 +68,11 @@ impl Sandbox {
         Err(Failure::new(Cause::Privilege, format!("no sandbox can be built here.{refusals}\n{HOW_TO_GRANT}")))
     }
 
-    fn attempt(
+    async fn attempt(
         plan: &Plan,
         route: Route,
         streams: [BorrowedFd<'_>; 3],
+        until_readable: &mut impl AsyncFnMut(BorrowedFd<'_>) -> Result<(), Failure>,
     ) -> Result<(Self, Inside, (Wiring, Probes)), Failure> {
         let setup = Setup::spawn(route)?;
         let (init, inits_end) = Channel::pair().step("create a socket")?;
@@ -86,6 +89,9 @@ impl Sandbox {
             let text = format!("cannot plan the sandbox: {error}; rename the file or folder whose name is not UTF-8");
             return Err(Failure::new(Cause::Other, text));
         }
+        if sent.is_ok() {
+            until_readable(sandbox.setup.channel.as_fd()).await?;
+        }
         let ((meters, is_traced), mut sockets) = match sent.and_then(|()| sandbox.setup.channel.receive::<FromSetup>())
         {
             Ok((meters, sockets)) => (meters?, sockets),
@@ -94,12 +100,12 @@ impl Sandbox {
         let trace = is_traced.then(|| sockets.split_off(sockets.len().saturating_sub(2)).try_into().ok()).flatten();
         let (skipped, mut folders) =
             sandbox.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
-        let questions = folders.split_off(folders.len().min(3)).pop();
+        let other_kernel = OtherKernel::split_off(&mut folders);
         let skipped = skipped?;
         let parts = <[OwnedFd; 3]>::try_from(folders).ok().zip(wiring::from_descriptors(sockets));
         let (folders, wiring) = parts.ok_or(io::ErrorKind::InvalidData).step("receive the sandbox's descriptors")?;
         let [workspace, scratch, proc] = folders.map(Beneath::from);
-        Ok((sandbox, Inside { workspace, scratch, proc, questions, meters, skipped, trace }, wiring))
+        Ok((sandbox, Inside { workspace, scratch, proc, other_kernel, meters, skipped, trace }, wiring))
     }
 
     pub fn start(&self) -> Result<(), Failure> {

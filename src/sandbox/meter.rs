@@ -23,7 +23,7 @@ pub fn read(inside: &Inside, wants_cpu_time: bool) -> Reading {
     let needs_proc =
         meters.memory.is_none() || meters.processes.is_none() || (wants_cpu_time && meters.cpu_time.is_none());
     let mut reading = if needs_proc { from_proc(&inside.proc) } else { Reading::default() };
-    if inside.questions.is_some() {
+    if inside.other_kernel.is_some() {
         // These threads are another kernel's own.
         reading.threads = 0;
     }
@@ -66,7 +66,7 @@ fn sum_of(text: &str, names: &[&str]) -> u64 {
 }
 
 /// The pids in the sandbox, as its own processes number them.
-pub fn pids(proc: &Beneath) -> impl Iterator<Item = u32> + use<> {
+fn pids(proc: &Beneath) -> impl Iterator<Item = u32> + use<> {
     proc.entries(Path::new("")).into_iter().flatten().filter_map(|(name, _)| name.to_str()?.parse().ok())
 }
 

@@ -79,13 +79,17 @@ impl Environment {
         let is_on_the_runner = |value: &OsStr| {
             std::env::split_paths(value).any(|path| path.is_absolute() && !path.starts_with(workspace) && path.exists())
         };
-        self.passed.retain(|name, value| is_chosen(&name.to_string_lossy()) || !is_on_the_runner(value));
+        let goes =
+            |name: &OsString, value: &mut OsString| !is_chosen(&name.to_string_lossy()) && is_on_the_runner(value);
+        self.removed.extend(self.passed.extract_if(.., goes).map(|(name, _)| name.to_string_lossy().into_owned()));
         for (name, value) in image {
             if !(is_chosen(name) && self.passed.contains_key(OsStr::new(name))) {
                 self.passed.insert(name.into(), value.into());
             }
         }
         self.passed.entry("PATH".into()).or_insert_with(|| IMAGE_PATH.into());
+        self.removed.retain(|name| !self.passed.contains_key(OsStr::new(name)));
+        self.removed.sort();
     }
 
     /// Puts a decoy in a variable's place. A credential file that the real value names stays hidden.

@@ -117,3 +117,22 @@ def test_doctor_lists_the_backends_that_work(job):
         "podman": True,
     }
     assert run.code == 0 and "apt-get install runsc" in found["gvisor"]["detail"]
+
+
+def test_a_run_can_be_cancelled_while_its_runtime_starts(job):
+    runsc = program(job, 'test "$1" = --version && exec echo runsc version 1; exec sleep 4321')
+    run = job.launch(ANNOUNCE, "--backend", "gvisor", "--runtime", runsc)
+    assert wait_until(lambda: processes("sleep 4321"))
+    run.process.send_signal(signal.SIGTERM)
+    assert (run.wait().outcome, processes("sleep 4321")) == ((143, "cancelled"), {})
+
+
+def test_an_image_that_the_baseline_lacks_is_a_widening(job):
+    baseline = job.write(job.temp / "reviewed.yml", "version: 1\n")
+    job.policy("version: 1\nbackend: podman\nimage: private:1\n")
+    run = job.contain(["true"], "--baseline", baseline)
+    assert (run.code, run.report["backend"], len(run.findings("policy-widened"))) == (0, "podman", 1)
+
+
+def test_a_signal_to_the_first_process_does_not_end_gvisor(job):
+    assert job.contain(["sh", "-c", "kill -TERM 1; kill -USR1 1; sleep 0.3"], "--backend", "gvisor").code == 0

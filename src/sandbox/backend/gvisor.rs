@@ -75,7 +75,7 @@ impl Runtime for Runsc {
 
     fn command(&self, route: Route, plan: &Plan, first: &[String]) -> io::Result<Command> {
         let namespaces = ["pid", "ipc", "mount", "uts"].map(|kind| json!({ "type": kind }));
-        let shared_memory = ["nosuid", "nodev", "mode=1777"];
+        let shared_memory = ["nosuid", "nodev", "mode=1777", &format!("size={}", plan.caps.memory.value)];
         let bundle = json!({
             "ociVersion": "1.0.2",
             "hostname": rustix::system::uname().nodename().to_string_lossy(),

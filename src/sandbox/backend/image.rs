@@ -23,13 +23,16 @@ pub struct Image {
 impl Image {
     pub(super) fn find(podman: &Path, name: &Setting<String>, search: &Search<'_>) -> Result<Self, String> {
         let path: OsString = std::env::join_paths(search.folders()).map_err(|error| error.to_string())?;
-        let ask = |words: &[&str]| programs::output(Command::new(podman).env("PATH", &path).args(words));
+        // Podman's first command leaves a process that holds its namespace, and with it these variables.
+        let settings = || std::env::vars_os().filter(|(name, _)| finds_the_store(&name.to_string_lossy()));
+        let run = |command: &mut Command, words: &[&str]| programs::output(command.env("PATH", &path).args(words));
+        let ask = |words: &[&str]| run(Command::new(podman).env_clear().envs(settings()), words);
         let parse = |text: String| serde_json::from_str::<Value>(&text).map_err(|error| error.to_string());
         let inspect = || ask(&["image", "inspect", "--", name]);
         let described = inspect().or_else(|why| match name.origin {
             // A pull request can edit a policy file, and a pull goes out with the runner's network and logins.
             Origin::File { .. } => Err(format!("{why}; run `podman pull {}` in an earlier step", name.value)),
-            _ => ask(&["pull", "--quiet", "--", name]).and_then(|_| inspect()),
+            _ => run(&mut Command::new(podman), &["pull", "--quiet", "--", name]).and_then(|_| inspect()),
         });
         let found = described.and_then(parse).and_then(|described| {
             let (image, machine) = (&described[0], ask(&["info", "--format=json"]).and_then(parse)?);
@@ -48,6 +51,11 @@ impl Image {
     }
 }
 
+fn finds_the_store(variable: &str) -> bool {
+    ["HOME", "USER", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS"].contains(&variable)
+        || ["XDG_", "CONTAINERS_", "STORAGE_"].iter().any(|start| variable.starts_with(start))
+}
+
 fn layers(image: &Value, store: &Value) -> Result<Vec<PathBuf>, String> {
     let folders: Vec<PathBuf> = match store["graphDriverName"].as_str().unwrap_or_default() {
         "overlay" => {
@@ -59,11 +67,18 @@ fn layers(image: &Value, store: &Value) -> Result<Vec<PathBuf>, String> {
         other => return Err(format!("the storage driver is {other}; use a store with overlay or vfs")),
     };
     // That program marks deleted files in a way that the kernel does not know.
-    if folders.len() > 1 && !store["graphOptions"]["overlay.mount_program"].is_null() {
+    if folders.len() > 1 && uses_fuse(store) {
         return Err("the store uses fuse-overlayfs; take mount_program out of storage.conf, and pull again".into());
     }
     let folders = folders.iter().map(|folder| folder.canonicalize().ok()).collect::<Option<Vec<_>>>();
     folders.filter(|folders| !folders.is_empty()).ok_or_else(|| "its files are not in podman's store".into())
+}
+
+/// By its settings, or because podman chose it.
+fn uses_fuse(store: &Value) -> bool {
+    let mark = Path::new(store["graphRoot"].as_str().unwrap_or_default()).join("overlay/.has-mount-program");
+    !store["graphOptions"]["overlay.mount_program"].is_null()
+        || read_small(mark).is_ok_and(|text| text.trim() == "true")
 }
 
 /// This driver keeps each layer whole, and podman does not say where.

@@ -25,6 +25,7 @@ const NOBODY: (u32, u32) = (65_534, 1);
 const CONFIGURATION: &str = r#"
 [containers]
 default_sysctls = []
+pids_limit = 0
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "none"
@@ -36,7 +37,7 @@ lock_type = "file"
 const RUN_FLAGS: &[&str] = &[
     "--cap-drop=all", "--security-opt=no-new-privileges", "--read-only", "--read-only-tmpfs=false",
     // "The host" is the sandbox: its network namespace, behind the gateway, and its cgroups.
-    "--network=host", "--uts=host", "--cgroupns=host", "--ulimit=host", "--pids-limit=-1",
+    "--network=host", "--uts=host", "--cgroupns=host", "--ulimit=host",
     // The view has these files already, and they carry no label.
     "--no-hosts", "--dns=none", "--passwd=false", "--ipc=none", "--security-opt=label=disable",
     "--log-driver=none", "--sdnotify=ignore", "--systemd=false", "--preserve-fds=1", "--workdir=/",
@@ -142,7 +143,8 @@ impl Runtime for Podman {
             command.args((gid != 0).then_some("--gidmap=0:1:1"));
         }
         // The view's devices are read-only, and its `/sys` is the sandbox's.
-        command.args(["/dev", "/sys"].map(|path| format!("--mount=type=bind,source={VIEW}{path},destination={path}")));
+        command
+            .args(["/dev", "/sys"].map(|path| format!("--mount=type=bind,source={VIEW}{path},destination={path},ro")));
         command.args(["--rootfs", VIEW]).args(first).arg("3");
         Ok(command)
     }

@@ -28,7 +28,10 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Lets the command start.
     pub fn confirm(self) -> Result<Pid, Failure> {
+        // If the process has failed already, its message is waiting.
+        _ = self.news.send(&(), &[]);
         self.news.receive().map_or(Ok(self.pid), |(failure, _)| Err(failure))
     }
 }
@@ -38,7 +41,8 @@ pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Launch, Failure
     match cgroups.v2_folder().map_or_else(sys::fork, sys::fork_into).step("start the command's process")? {
         Fork::Parent(pid) => Ok(Launch { pid, news }),
         Fork::Child => {
-            let Err(failure) = confine_and_execute(context, cgroups);
+            drop(news);
+            let Err(failure) = confine_and_execute(context, cgroups, &reporter);
             _ = reporter.send(&failure, &[]);
             sys::exit(failure.exit_code().into())
         }
@@ -46,7 +50,7 @@ pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Launch, Failure
 }
 
 /// The order of these steps is the security argument.
-fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups) -> Result<Infallible, Failure> {
+fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups, parent: &Channel) -> Result<Infallible, Failure> {
     let plan = context.plan;
     cgroups.join_v1().step("enter the capped cgroup")?;
     sys::start_session().step("start a new session")?;
@@ -63,6 +67,7 @@ fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups) -> Result<Infal
     let pins_cpus = plan.caps.cpus.is_some() && cgroups.meters.cpus.is_none();
     install_seccomp(&seccomp::filter(pins_cpus)).step("install the seccomp filter")?;
     process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
+    parent.receive::<()>().step("wait until the first process is protected")?;
     Err(execute(plan))
 }
 

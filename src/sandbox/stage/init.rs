@@ -90,7 +90,8 @@ fn run(context: Context<'_>, cgroups: Cgroups, view: root::View, supervisor: &Ch
 }
 
 pub fn launch(context: Context<'_>, cgroups: Cgroups) -> Result<Reaper, Failure> {
-    let children = signal_descriptor(&[libc::SIGCHLD]).step("watch for children")?;
+    // gVisor does not shield its pid 1 from signals, so all that can be are caught.
+    let children = signal_descriptor(&Vec::from_iter(1..=64)).step("watch for children")?;
     context.resume_own_identity();
     let launch = command::spawn(&context, &cgroups)?;
     context.become_harmless()?;

@@ -5,14 +5,16 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
+use super::census::Census;
 use super::init::{self, Context};
 use crate::sandbox::cgroup::Cgroups;
-use crate::sandbox::channel::{Channel, InitDone, ToInit, ToInner};
+use crate::sandbox::channel::{Channel, InitDone, OtherKernel, ToInit, ToInner};
 use crate::sandbox::failure::Step;
 use crate::sys::process::take_inherited;
 
 /// Its first argument. The second is the number of its socket.
 pub const ARGUMENT: &str = "__inner";
+const OWN_THREADS: u64 = 2;
 
 /// Where the supervisor cannot see the processes, `answer` serves its questions about them on the given socket.
 pub fn main(answer: fn(OwnedFd)) -> ExitCode {
@@ -39,22 +41,21 @@ fn serve(answer: fn(OwnedFd)) -> io::Result<()> {
     let keeper = Channel::from(take_inherited(number)?);
     keeper.send(&kernel(), &[])?;
     let (ToInner { route, plan, mut meters }, mut descriptors) = keeper.receive()?;
-    let questions = descriptors.split_off(descriptors.len().min(3)).pop();
+    let shared = OtherKernel::split_off(&mut descriptors);
     let streams = descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
-    match questions {
+    match shared {
         Some(_) => keeper.send(&(), &[])?,
         None => keeper.send(&(), &[File::open("/proc")?.as_fd(), File::open("/proc/1/ns/pid")?.as_fd()])?,
     }
     let (ToInit::Start, _) = keeper.receive()? else { return Ok(()) };
 
     // The runner's cgroup counts that kernel's own threads, so the tests' are counted here.
-    let most_threads = plan.backend.has_own_kernel().then_some(plan.caps.processes.value);
-    meters.processes.take_if(|_| most_threads.is_some());
+    meters.processes.take_if(|_| shared.is_some());
     let context = Context { route, plan: &plan, user_namespace: None, streams, is_in_runtime: true };
     let done: InitDone = init::launch(context, Cgroups::around(meters)).and_then(|reaper| {
-        let answerer = questions.map(|socket| std::thread::Builder::new().spawn(move || answer(socket)));
-        let own_threads = 1 + answerer.transpose().step("start the observer")?.iter().count() as u64;
-        reaper.supervise(&keeper, most_threads.map(|most| most.saturating_add(own_threads)))
+        let Some(OtherKernel { questions, tally }) = shared else { return reaper.supervise(&keeper, None) };
+        std::thread::Builder::new().spawn(move || answer(questions)).step("start the observer")?;
+        reaper.supervise(&keeper, Some(Census::new(plan.caps.processes.value.saturating_add(OWN_THREADS), tally)))
     });
     keeper.send(&done, &[])
 }

@@ -55,7 +55,7 @@ pub fn keep(
     IS_UP.store(true, Ordering::Relaxed);
     let (shown, pid_namespace) = match windows {
         Windows::SameKernel([proc, pid_namespace]) => (vec![proc], Some(pid_namespace)),
-        Windows::Questions(socket) => (vec![own_proc.into(), socket], None),
+        Windows::OtherKernel([questions, tally]) => (vec![own_proc.into(), questions, tally], None),
     };
     setup.send(&(), pid_namespace.as_ref().map(AsFd::as_fd).as_slice()).step("answer the setup stage")?;
     view.announce(supervisor, shown)?;
@@ -66,7 +66,7 @@ pub fn keep(
 enum Windows {
     /// Its `/proc` and its pid namespace.
     SameKernel([OwnedFd; 2]),
-    Questions(OwnedFd),
+    OtherKernel([OwnedFd; 2]),
 }
 
 struct Started {
@@ -83,13 +83,13 @@ impl Started {
         if (kernel != inner::kernel()) != has_own_kernel {
             return Err(format!("it started the sandbox on the wrong kernel, {kernel}"));
         }
-        let pair = || socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
-        let (asking, answering) = has_own_kernel.then(pair).transpose().map_err(|error| error.to_string())?.unzip();
+        let ends = has_own_kernel.then(ends_for_another_kernel).transpose();
+        let (outer_ends, inner_ends) = ends.map_err(|error| error.to_string())?.unzip();
         let plan = Box::new(Plan { mounts: Vec::new(), ..context.plan.clone() });
-        let descriptors: Vec<_> = context.streams.iter().chain(&answering).map(AsFd::as_fd).collect();
+        let descriptors: Vec<_> = context.streams.iter().chain(inner_ends.iter().flatten()).map(AsFd::as_fd).collect();
         self.inner.send(&ToInner { route: context.route, plan, meters: cgroups.meters }, &descriptors).map_err(gone)?;
         let ((), sent) = self.inner.receive().map_err(gone)?;
-        let windows = asking.map(Windows::Questions).or(sent.try_into().ok().map(Windows::SameKernel));
+        let windows = outer_ends.map(Windows::OtherKernel).or(sent.try_into().ok().map(Windows::SameKernel));
         windows.ok_or_else(|| "it does not pass descriptors out".into())
     }
 
@@ -114,6 +114,13 @@ impl Started {
         let words = String::from_utf8_lossy(&words[..length]).split_whitespace().collect::<Vec<_>>().join(" ");
         if words.is_empty() { "it ended without a word".into() } else { words }
     }
+}
+
+/// The descriptors of an `OtherKernel`, for the supervisor and for the inside.
+fn ends_for_another_kernel() -> io::Result<([OwnedFd; 2], [OwnedFd; 2])> {
+    let (asking, answering) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let tally = memfd_create("tally", MemfdFlags::CLOEXEC)?;
+    Ok(([asking, tally.try_clone()?], [answering, tally]))
 }
 
 /// On a thread of its own, so that nothing that the inside says or leaves unsaid can hold up a deadline.

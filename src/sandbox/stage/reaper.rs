@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitOptions};
 
+use super::census::Census;
 use crate::sandbox::channel::{Channel, Ending, InitDone, ToInit};
 use crate::sandbox::failure::Step;
 use crate::sys::process::{reaped_usage, signal_namespace};
@@ -16,7 +17,6 @@ use crate::sys::read_small;
 
 /// How long helpers get to notice that the command has ended, before they count as left over.
 const SETTLING: Duration = Duration::from_millis(250);
-const BETWEEN_COUNTS: Duration = Duration::from_millis(50);
 const MOST_PROGRAMS_LISTED: usize = 100;
 
 pub struct Reaper {
@@ -31,17 +31,16 @@ impl Reaper {
         Self { command, children, status: None }
     }
 
-    /// `most_threads` bounds all that this kernel runs, so it suits only a kernel that is the sandbox's own.
-    pub fn supervise(mut self, supervisor: &Channel, most_threads: Option<u64>) -> InitDone {
-        let ending = self.wait(supervisor, most_threads).step("wait for the command")?;
+    pub fn supervise(mut self, supervisor: &Channel, census: Option<Census>) -> InitDone {
+        let ending = self.wait(supervisor, census).step("wait for the command")?;
         let (cpu_time, largest_process) = reaped_usage();
         Ok(Ending { cpu_time, largest_process, ..ending })
     }
 
-    fn wait(&mut self, supervisor: &Channel, most_threads: Option<u64>) -> io::Result<Ending> {
+    fn wait(&mut self, supervisor: &Channel, mut census: Option<Census>) -> io::Result<Ending> {
         let (mut deadline, mut stopping, mut ending) = (None::<Instant>, false, Ending::default());
         while self.reap(WaitOptions::NOHANG) {
-            if most_threads.is_some_and(|most| u64::from(rustix::system::sysinfo().procs) > most) {
+            if census.as_mut().is_some_and(Census::finds_too_many_threads) {
                 (deadline, stopping, ending.had_too_many_threads) = (Some(Instant::now()), true, true);
             }
             if self.status.is_some() {
@@ -56,7 +55,7 @@ impl Reaper {
                 self.reap(WaitOptions::empty());
                 break;
             }
-            let patience = patience.into_iter().chain(most_threads.map(|_| BETWEEN_COUNTS)).min();
+            let patience = patience.into_iter().chain(census.as_ref().map(|_| Census::INTERVAL)).min();
             let mut events = [PollFd::new(supervisor, PollFlags::IN), PollFd::new(&self.children, PollFlags::IN)];
             _ = poll(&mut events, patience.and_then(|patience| Timespec::try_from(patience).ok()).as_ref());
             _ = rustix::io::read(&self.children, &mut [0; 1024]);
