@@ -147,6 +147,12 @@ def test_counts_and_failures_need_no_reporter(job, runner):
     assert runner == "node" or "internal/contain-tests" not in run.text
 
 
+def test_a_long_or_ill_formed_name_is_still_counted(job):
+    write_suite(job, "node", "odd", r"test('half \ud83d', () => {}); test('x'.repeat(20000), () => {});")
+    run = job.contain(RUNNERS["node"])
+    assert run.report["tests"] == {"passed": 2, "failed": 0, "skipped": 0}, run
+
+
 def test_each_test_and_worker_can_have_its_own_tmpdir(job, runner):
     write_suite(job, runner, "a", TEMPORARY)
     write_suite(job, runner, "b", "test('other', () => {});" if "jest" in runner else TEMPORARY)

@@ -76,7 +76,20 @@ def test_a_program_sees_no_difference(contain, job):
 
 
 def test_the_output_and_the_coverage_report_stay_the_same(job):
-    job.write("test_it.py", "import subprocess\ndef test_it():\n    subprocess.run(['no-such-program'])\n")
+    source = """\
+        import pytest, subprocess
+        def test_it():
+            subprocess.run(["no-such-program"])
+        @pytest.fixture
+        def own():
+            raise StopIteration
+        @pytest.fixture(scope="session")
+        def shared():
+            raise ValueError("no stock")
+        def test_own(own): pass
+        def test_shared(shared): pass
+    """
+    job.write("test_it.py", source)
     command = ["sh", "-c", "coverage run -m pytest --tb=short --color=no; coverage report"]
     inside, outside = (
         re.sub(r"=* .* in [\d.]+s =*", "", run(command, env=PLAIN).stdout) for run in (job.contain, job.bare)
@@ -97,6 +110,15 @@ def test_pytest_is_counted_without_a_report(job, options):
         (None, "test_broken.py", 2),
     }
     assert any("ValueError: no stock" in finding["message"] for finding in run.findings("test-failed"))
+
+
+def test_names_that_need_escaping_reach_the_log(job):
+    job.write("pytest.ini", "[pytest]\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support = true\n")
+    names = ['"', "\\", "%b", "é", "a\tb"]
+    job.write("test_it.py", f"import pytest\n@pytest.mark.parametrize('n', {names})\ndef test_it(n): pass\n")
+    run = job.contain(["pytest"])
+    logged = [(event["test"], event["outcome"]) for event in run.events("test")]
+    assert logged == [(f"test_it.py::test_it[{name}]", state) for name in names for state in ("started", "passed")], run
 
 
 def test_a_rerun_counts_once(job):

@@ -6,6 +6,7 @@ const { closeSync, constants, openSync, readFileSync, writeSync } = require('nod
 /** @typedef {{ test?: string, test_file?: string, file?: string, line?: number }} Origin */
 
 const WRITABLE_FOLDER = '/.contain-tests/run';
+const JOURNAL = `${WRITABLE_FOLDER}/journal`;
 // With these, a message stays within the longest line however it is escaped.
 const LONGEST_MESSAGE = 1500;
 const LONGEST_TEXT = 700;
@@ -22,6 +23,13 @@ function tidy(key, value) {
   return Buffer.from(value.slice(0, key === 'message' ? LONGEST_MESSAGE : LONGEST_TEXT)).toString();
 }
 
+/** @param {object} message */
+function encode(message) {
+  // A replacer takes several times as long, and few messages need it. Half a surrogate pair shows as an escape.
+  const text = stringify(message);
+  return text.length > LONGEST_TEXT || text.includes('\\ud') ? stringify(message, tidy) : text;
+}
+
 /**
  * The journal is opened each time, since tests count and close descriptors.
  * @param {string} op
@@ -29,8 +37,8 @@ function tidy(key, value) {
  */
 function send(op, fields) {
   try {
-    const line = `${stringify({ pid, op, ...fields }, tidy)}\n`;
-    const journal = openSync(`${WRITABLE_FOLDER}/journal`, constants.O_WRONLY | constants.O_APPEND);
+    const line = `${encode({ pid, op, ...fields })}\n`;
+    const journal = openSync(JOURNAL, constants.O_WRONLY | constants.O_APPEND);
     try {
       writeSync(journal, line);
     } finally {

@@ -42,13 +42,20 @@ function watch(owner, name, before) {
   if (typeof original !== 'function') return;
   /** @type {(this: unknown, ...args: unknown[]) => unknown} */
   const watched = function (...args) {
-    const after = quietly(() => before(args, this));
+    /** @type {ReturnType<typeof before>} */
+    let after = undefined;
+    try {
+      after = before(args, this);
+    } catch {
+      // As `quietly` does, with no closure: a runner makes thousands of these calls.
+    }
+    if (!after) return apply(original, this, args);
     /** @type {unknown} */
     let result;
     try {
       return (result = apply(original, this, args));
     } finally {
-      if (after) quietly(() => after(result));
+      quietly(() => after(result));
     }
   };
   owner[name] = resembling(watched, original);

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 WRITABLE_FOLDER = "/.contain-tests/run"
+CACHE = f"{WRITABLE_FOLDER}/python-{sys.hexversion}-"
 # Coverage tools leave alone code whose file name is in angle brackets.
 FILE_NAME = "<contain-tests>"
 MODULES = sys.modules
@@ -51,7 +52,7 @@ def read(path: str) -> bytes:
         Real.close(descriptor)
 
 
-def append(path: str, data: bytes, flags: int = 0) -> bool:
+def append(path: str | bytes, data: bytes, flags: int = 0) -> bool:
     """Keeps no descriptor, since tests count and close them. Says whether all was written."""
     descriptor = Real.open(path, posix.O_WRONLY | posix.O_APPEND | flags, 0o644)
     try:
@@ -60,15 +61,18 @@ def append(path: str, data: bytes, flags: int = 0) -> bool:
         Real.close(descriptor)
 
 
+def keep_bytecode(part: str, code: Any) -> None:
+    draft = f"{CACHE}{part}-{Real.getpid()}"
+    if quietly(append)(draft, marshal.dumps(code), posix.O_CREAT | posix.O_EXCL):
+        quietly(Real.rename)(draft, CACHE + part)
+
+
 def bytecode(part: str) -> Any:
-    cache = f"{WRITABLE_FOLDER}/python-{sys.hexversion}-{part}"
     try:
-        return marshal.loads(read(cache))
+        return marshal.loads(read(CACHE + part))
     except Exception:
         code = compile(read(f"/.contain-tests/python/{part}.py"), FILE_NAME, "exec", dont_inherit=True)
-    draft = f"{cache}-{Real.getpid()}"
-    if quietly(append)(draft, marshal.dumps(code), posix.O_CREAT | posix.O_EXCL):
-        quietly(Real.rename)(draft, cache)
+    keep_bytecode(part, code)
     return code
 
 
@@ -93,7 +97,8 @@ def disguised(wrapper: T, original: object) -> T:
 # The file is read-only JSON of the supervisor's making. The json module would cost more than the whole hook.
 CONFIG: dict[str, Any] = eval(read("/.contain-tests/config.json"), {"true": True, "false": False, "null": None})
 
-bytecode("__init__")
+if not Real.access(CACHE + "__init__", posix.F_OK):
+    keep_bytecode("__init__", Real.frame().f_code)
 for _part in ("journal", "origin", "imports", "children", "events"):
     load(_part)
 if CONFIG["secrets"]:

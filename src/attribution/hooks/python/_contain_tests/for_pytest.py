@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from pluggy import HookimplMarker
 
-from . import CONFIG, disguised, lifecycle, load, quietly, temporary
+from . import CONFIG, MODULES, disguised, lifecycle, load, quietly, temporary
 from .journal import send
 from .origin import Owner, located, work_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator
+    from collections.abc import Callable, Generator
     from typing import Any
 
     from .origin import Place, Test
 
-# The older kind of wrapper, which every version of pytest knows.
-around = HookimplMarker("pytest")(hookwrapper=True, tryfirst=True)
+# The wrappers below fit both kinds. The newer one, which pytest uses from version 8, takes less than half the time.
+if getattr(MODULES["_pytest"], "version_tuple", (0,))[0] >= 8:
+    around = HookimplMarker("pytest")(wrapper=True, tryfirst=True)
+else:
+    around = HookimplMarker("pytest")(hookwrapper=True, tryfirst=True)
 
 
 class Plugin:
@@ -36,14 +39,18 @@ class Plugin:
         lifecycle.unmark()
 
     @around
-    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, object, object]:
+        __tracebackhide__ = True
         self.outcome = self.message = self.place = None
-        self.test = test = quietly(self.begin)(item)
-        yield
-        self.test = None
-        if test:
-            lifecycle.end(test, self.outcome, self.place, self.message)
+        self.test = test = self.begin(item)
+        try:
+            return (yield)
+        finally:
+            self.test = None
+            if test:
+                lifecycle.end(test, self.outcome, self.place, self.message)
 
+    @quietly
     def begin(self, item: Any) -> Test:
         if temporary.IS_ON:
             # Or else every tmp_path would lie in the first test's folder.
@@ -53,23 +60,26 @@ class Plugin:
         return lifecycle.begin(item.nodeid.partition("::")[2] or item.name, file, getattr(item, "_obj", None))
 
     @around
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        __tracebackhide__ = True
         if not self.test or fixturedef.scope == "function":
-            yield
-            return
+            return (yield)
         owner, folder = work_for(Owner(self.test, is_shared=True)), temporary.use_shared()
-        yield
-        work_for(owner)
-        temporary.use(folder)
-        # Added last, so it runs first.
-        quietly(lambda: fixturedef.addfinalizer(lambda: self.disown(fixturedef)))()
+        # Finalizers run in reverse order, so these two enclose the fixture's own.
+        on_teardown(fixturedef, self.resume)
+        try:
+            return (yield)
+        finally:
+            work_for(owner)
+            temporary.use(folder)
+            on_teardown(fixturedef, self.disown)
 
     def disown(self, fixturedef: object) -> None:
         """The test that happens to be last did not ask for a shared fixture's teardown."""
         work_for(None)
         self.tearing_down[fixturedef] = temporary.use_shared()
 
-    def pytest_fixture_post_finalizer(self, fixturedef: object) -> None:
+    def resume(self, fixturedef: object) -> None:
         if fixturedef in self.tearing_down:
             temporary.use(self.tearing_down.pop(fixturedef))
             if self.test and not self.tearing_down:
@@ -87,9 +97,12 @@ class Plugin:
             self.place = lifecycle.choose(frames, self.test.file)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.outcome != "passed" or report.when == "call":
-            quietly(self.note_report)(report)
+        if report.outcome != "passed":
+            self.note_report(report)
+        elif report.when == "call" and self.outcome != "failed" and not hasattr(report, "context"):
+            self.outcome = "passed"
 
+    @quietly
     def note_report(self, report: Any) -> None:
         if not self.test:
             # xdist's workers report their own tests, unless they crash.
@@ -120,6 +133,11 @@ class Plugin:
 
     def path_of(self, file: str) -> str:
         return f"{getattr(self.config, 'rootpath', None) or self.config.rootdir}/{file}"
+
+
+@quietly
+def on_teardown(fixturedef: Any, action: Callable[[object], None]) -> None:
+    fixturedef.addfinalizer(lambda: action(fixturedef))
 
 
 def summary(report: Any) -> str:

@@ -11,15 +11,25 @@ if TYPE_CHECKING:
     # The test, its file, and the file and line of the deed.
     Origin = tuple[str | None, str | None, str | None, int | None]
 
-JOURNAL = f"{WRITABLE_FOLDER}/journal"
+JOURNAL = f"{WRITABLE_FOLDER}/journal".encode()
 NOWHERE: Origin = (None, None, None, None)
 ESCAPES = {**dict.fromkeys(range(32), " "), 9: "\\t", 10: "\\n", 34: '\\"', 92: "\\\\"}
 # Three such texts and two paths fit in the supervisor's longest line.
 LONGEST_TEXT = 1000
 # Fewer than the supervisor keeps for a process, so that a claim we do not repeat still stands.
 MOST_STANDING = 16
+STARTED = b'{"op":"start",%b}\n'
+ENDED = {"passed": b'{"op":"end","outcome":"passed",%b}\n', "skipped": b'{"op":"end","outcome":"skipped",%b}\n'}
 
 standing: dict[object, Origin] = {}
+
+
+def quoted(text: str | None) -> str:
+    if text is None:
+        return "null"
+    text = text[:LONGEST_TEXT]
+    is_plain = text.isprintable() and '"' not in text and "\\" not in text
+    return f'"{text if is_plain else text.translate(ESCAPES)}"'
 
 
 def encode(origin: Origin, **fields: str | int | None) -> bytes:
@@ -27,18 +37,31 @@ def encode(origin: Origin, **fields: str | int | None) -> bytes:
     pairs = []
     for name, value in fields.items():
         if isinstance(value, str):
-            is_plain = value.isprintable() and '"' not in value and "\\" not in value
-            pairs.append(f'"{name}":"{value[:LONGEST_TEXT] if is_plain else value[:LONGEST_TEXT].translate(ESCAPES)}"')
+            pairs.append(f'"{name}":{quoted(value)}')
         elif value is not None:
             pairs.append(f'"{name}":{value:d}')
     return f"{{{','.join(pairs)}}}\n".encode("utf-8", "replace")
 
 
 def send(op: str, origin: Origin = NOWHERE, **fields: str | int | None) -> None:
-    if op in ("start", "end"):
+    if op == "end":
         standing.clear()
     fields.setdefault("pid", Real.getpid())
     append(JOURNAL, encode(origin, op=op, **fields))
+
+
+def label(pid: int, test: str | None, test_file: str | None) -> bytes:
+    """What a test's `start` and `end` have in common."""
+    return f'"pid":{pid},"test":{quoted(test)},"test_file":{quoted(test_file)}'.encode("utf-8", "replace")
+
+
+def send_progress(template: bytes, test_label: bytes) -> None:
+    """Every test sends two of these, and `send` would take several times as long."""
+    standing.clear()
+    try:
+        append(JOURNAL, template % test_label)
+    except Exception:
+        return
 
 
 def claim(op: str, origin: Origin, **target: str | int) -> None:

@@ -6,7 +6,7 @@ import posix
 import re
 
 from . import PACKAGE, WRITABLE_FOLDER, Real, append, children, quietly, read, temporary
-from .journal import send
+from .journal import ENDED, STARTED, send, send_progress
 from .origin import Owner, Test, in_context, located, own_file, running, work_for
 
 TYPE_CHECKING = False
@@ -49,9 +49,8 @@ def is_inner_run() -> bool:
 
 @quietly
 def mark() -> None:
-    if Real.getpid() not in markers:
-        markers[Real.getpid()] = marker = marker_and_parent(Real.getpid())[0]
-        append(marker, b"", posix.O_CREAT)
+    markers[Real.getpid()] = marker = marker_and_parent(Real.getpid())[0]
+    append(marker, b"", posix.O_CREAT)
 
 
 @quietly
@@ -68,9 +67,11 @@ def begin(name: str | None, file: str | None, function: object) -> Test:
     test = Test(name, file and (own_file(file) or file), getattr(function, "__code__", None))
     running.append(test)
     work_for(Owner(test))
-    mark()
-    temporary.use_fresh()
-    quietly(send)("start", (test.name, test.file, None, None))
+    if test.pid not in markers:
+        mark()
+    if temporary.IS_ON:
+        temporary.use_fresh()
+    send_progress(STARTED, test.label)
     if "questions" in vars(PACKAGE):
         PACKAGE.questions.listen()
     return test
@@ -81,11 +82,17 @@ def end(test: Test, outcome: str | None, place: Place | None, message: str | Non
     """A test with no outcome was interrupted, and does not count."""
     running.remove(test)
     work_for(None)
-    temporary.use_shared()
-    children.settle()
+    if temporary.IS_ON:
+        temporary.use_shared()
+    if children.untracked:
+        children.settle()
     # A child that a test forked may run on to here.
-    if outcome and test.pid == Real.getpid():
-        if outcome == "failed" and not place and test.code:
+    if not outcome or test.pid != Real.getpid():
+        return
+    if outcome in ENDED:
+        send_progress(ENDED[outcome], test.label)
+    else:
+        if not place and test.code:
             place = choose([(test.code.co_filename, test.code.co_firstlineno)], test.file)
         send("end", located(test.name, test.file, place or (test.file, None)), outcome=outcome, message=message)
 

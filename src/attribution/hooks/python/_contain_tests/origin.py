@@ -6,6 +6,7 @@ import sys
 from _contextvars import Context, ContextVar
 
 from . import CONFIG, MODULES, Real, quietly
+from .journal import label
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ MOST_TASKS_SEARCHED = 64
 class Test:
     def __init__(self, name: str | None, file: str | None, code: CodeType | None) -> None:
         self.name, self.file, self.code, self.pid = name, file, code, Real.getpid()
+        self.label = label(self.pid, name, file)
         # The variables that it removed on purpose.
         self.unset: set[bytes] = set()
 

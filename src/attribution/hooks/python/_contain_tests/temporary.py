@@ -41,7 +41,7 @@ def use(path: str | None) -> str | None:
 
 @quietly
 def use_fresh() -> str | None:
-    return use(fresh()) if IS_ON else None
+    return use(fresh())
 
 
 @quietly

@@ -39,10 +39,9 @@ class Variables(dict):  # type: ignore[type-arg]  # Python 3.8 cannot subscript 
         raise KeyError(key)
 
     def __delitem__(self, key: bytes) -> None:
-        owner = in_context.get()
-        if owner and key in SECRETS:
+        if key in SECRETS and (owner := in_context.get()):
             owner.test.unset.add(key)
-        super().__delitem__(key)
+        dict.__delitem__(self, key)
 
 
 vars(os.environ)["_data"] = vars(os.environb)["_data"] = Variables(vars(os.environ)["_data"])
