@@ -17,6 +17,26 @@ def pytest_addoption(parser):
         default=[],
         help="an option for every `contain-tests run`, as in --run-option=--timeout=5m",
     )
+    parser.addoption("--every-route", action="store_true", help="try gVisor and Podman on every route to privilege")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_backend"):
+        metafunc.parametrize("backend", ["namespaces", "gvisor", "podman"], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A runtime takes a while to start, so most tests try one on the usual route alone."""
+
+    def is_wanted(item):
+        marker, chosen = item.get_closest_marker("every_backend"), getattr(item, "callspec", None)
+        if not marker or chosen.params["backend"] == "namespaces":
+            return True
+        route = chosen.params.get("contain") or chosen.params.get("route") or "sudo"
+        has_route = route == "sudo" or marker.kwargs.get("every_route") or config.getoption("--every-route")
+        return has_route and chosen.params["backend"] != marker.kwargs.get("but")
+
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_sessionstart():
@@ -55,8 +75,14 @@ def far(network):
 
 
 @pytest.fixture
-def job(request, far):
-    job = Job(request.config.getoption("--run-option"))
+def backend(request):
+    return getattr(request, "param", "namespaces")
+
+
+@pytest.fixture
+def job(request, far, backend):
+    chosen = [] if backend == "namespaces" else ["--backend", backend]
+    job = Job([*request.config.getoption("--run-option"), *chosen])
     yield job
     job.close()
 

@@ -85,7 +85,7 @@ impl Gauge {
         let mut number = [0; 8];
         match &self.inside.other_kernel {
             Some(other) => other.tally.read_at(&mut number, 0).map_or(0, |_| u64::from_ne_bytes(number).min(UNBOUNDED)),
-            None => deleted_but_open(format!("/proc/self/fd/{}", self.inside.proc.as_fd().as_raw_fd()).as_ref()),
+            None => deleted_but_open(format!("/proc/self/fd/{}", self.inside.proc.as_fd().as_raw_fd()).as_ref(), true),
         }
     }
 }
@@ -125,8 +125,9 @@ impl Count {
     }
 }
 
-/// The bytes of the deleted files that the processes in this `/proc` hold open.
-pub(super) fn deleted_but_open(proc: &Path) -> u64 {
+/// The bytes of the deleted files that the processes in this `/proc` hold open. Where the kernel `counts_links`,
+/// those that still have another name are left out.
+pub(super) fn deleted_but_open(proc: &Path, counts_links: bool) -> u64 {
     let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
     let is_process = |entry: &DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
     let mut count = Count::default();
@@ -134,7 +135,11 @@ pub(super) fn deleted_but_open(proc: &Path) -> u64 {
         let target = fs::readlink(descriptor.path(), Vec::new()).unwrap_or_default();
         let in_memory = [&b"/memfd:"[..], b"/dev/shm/"].iter().any(|start| target.as_bytes().starts_with(start));
         if target.as_bytes().ends_with(b" (deleted)") && !in_memory {
-            fs::stat(descriptor.path()).iter().filter(|facts| facts.st_nlink == 0).for_each(|facts| count.add(facts));
+            let facts = fs::stat(descriptor.path()).ok().filter(|facts| facts.st_nlink == 0 || !counts_links);
+            facts.into_iter().for_each(|mut facts| {
+                facts.st_nlink = 0;
+                count.add(&facts);
+            });
         }
     }
     count.bytes

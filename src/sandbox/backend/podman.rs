@@ -37,7 +37,7 @@ lock_type = "file"
 const RUN_FLAGS: &[&str] = &[
     "--cap-drop=all", "--security-opt=no-new-privileges", "--read-only", "--read-only-tmpfs=false",
     // "The host" is the sandbox: its network namespace, behind the gateway, and its cgroups.
-    "--network=host", "--uts=host", "--cgroupns=host", "--ulimit=host",
+    "--network=host", "--cgroupns=host", "--ulimit=host",
     // The view has these files already, and they carry no label.
     "--no-hosts", "--dns=none", "--passwd=false", "--ipc=none", "--security-opt=label=disable",
     "--log-driver=none", "--sdnotify=ignore", "--systemd=false", "--preserve-fds=1", "--workdir=/",
@@ -134,6 +134,7 @@ impl Runtime for Podman {
         std::fs::write(format!("{STATE}/storage.conf"), storage)?;
         let mut command = self.podman(&plan.caller);
         command.arg("run").args(RUN_FLAGS).arg(format!("--user={uid}:{gid}"));
+        command.arg(format!("--hostname={}", rustix::system::uname().nodename().to_string_lossy()));
         command.args(self.is_crun.then_some("--cgroups=disabled"));
         if uid == 0 {
             command.args(FOR_ROOT);

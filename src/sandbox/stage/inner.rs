@@ -42,6 +42,8 @@ fn serve(answer: fn(OwnedFd)) -> io::Result<()> {
     keeper.send(&kernel(), &[])?;
     let (ToInner { route, plan, mut meters }, mut descriptors) = keeper.receive()?;
     let shared = OtherKernel::split_off(&mut descriptors);
+    // Where two streams are one pipe, gVisor takes the second for a non-blocking one.
+    descriptors.iter().try_for_each(|stream| rustix::io::ioctl_fionbio(stream, false))?;
     let streams = descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     match shared {
         Some(_) => keeper.send(&(), &[])?,

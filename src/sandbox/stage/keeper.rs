@@ -20,7 +20,7 @@ use crate::sandbox::cgroup::Cgroups;
 use crate::sandbox::channel::{Channel, Ending, InitDone, ToInit, ToInner};
 use crate::sandbox::failure::{Failure, Step};
 use crate::sandbox::plan::Plan;
-use crate::sys::process::signal_namespace;
+use crate::sys::process::{reaped_usage, signal_namespace};
 
 const LONGEST_START: Duration = Duration::from_secs(60);
 /// How long after its own deadline the inside may take to answer.
@@ -97,11 +97,13 @@ impl Started {
         let done = self.inner.receive::<InitDone>();
         signal_namespace(libc::SIGKILL);
         while !matches!(process::wait(WaitOptions::empty()), Err(rustix::io::Errno::CHILD)) {}
-        done.map(|(done, _)| done).unwrap_or_else(|_| {
+        let ending = done.map(|(done, _)| done).unwrap_or_else(|_| {
             let lost = format!("the run was interrupted: {} died: {}", runtime.name(), self.last_words());
             let lost = (!WAS_KILLED.load(Ordering::Relaxed)).then_some(lost);
             Ok(Ending { status: KILLED, lost, ..Ending::default() })
-        })
+        })?;
+        // gVisor counts time spent waiting for a CPU as well, so its figure is not used.
+        Ok(Ending { cpu_time: if runtime.has_own_kernel() { reaped_usage().0 } else { ending.cpu_time }, ..ending })
     }
 
     fn last_words(&self) -> String {
