@@ -1,5 +1,6 @@
 """The public suites, and how each is run."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -38,9 +39,17 @@ class Suite:
         return FETCHED / f"{self.name.replace('/', '-')}-{self.version}"
 
 
+def check_out(job, suite):
+    shutil.copytree(suite.folder, job.workspace, symlinks=True, dirs_exist_ok=True)
+    job.git("add", "--force", "--", ".", ":!node_modules", ":!.env*", ":!gha-creds-*", ":!.*rc")
+    job.git("commit", "-q", "--allow-empty", "-m", "Import")
+    job.env["PATH"] = f"{FETCHED}/venv/bin:{job.env['PATH']}"
+
+
+FLASK = Suite("Python", "flask", "3.1.0", "pytest tests", pytest_counts)
 SUITES = [
     Suite("Python", "click", "8.1.8", "pytest tests", pytest_counts),
-    Suite("Python", "flask", "3.1.0", "pytest tests", pytest_counts),
+    FLASK,
     Suite("Python", "joblib", "1.4.2", "pytest joblib/test/test_parallel.py -k nested", pytest_counts),
     Suite("JavaScript", "qs", "6.13.0", "npx tape 'test/*.js'", tap_counts, (
         "tape@5.9.0", "es-value-fixtures@1.4.2", "for-each@0.3.3", "has-override-mistake@1.0.1", "has-symbols@1.0.3",

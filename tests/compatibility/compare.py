@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from compatibility.catalog import FETCHED, SUITES, WARM_HOME
+from compatibility.catalog import SUITES, WARM_HOME, check_out
 from harness import HOME
 from suites.sameness import alarms, counted, install_rustup
 
@@ -19,18 +19,11 @@ def table():
     print("\n\nCounts are passed / failed / skipped.\n", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
 
 
-def check_out(job, suite):
-    shutil.copytree(suite.folder, job.workspace, symlinks=True, dirs_exist_ok=True)
-    job.git("add", "--force", "--", ".", ":!node_modules", ":!.env*", ":!gha-creds-*", ":!.*rc")
-    job.git("commit", "-q", "--allow-empty", "-m", "Import")
-    shutil.copytree(WARM_HOME, HOME, symlinks=True, dirs_exist_ok=True)
-    install_rustup(job)
-    job.env["PATH"] = f"{FETCHED}/venv/bin:{job.env['PATH']}"
-
-
 @pytest.mark.parametrize("suite", SUITES, ids=lambda suite: suite.name)
 def test_the_counts_are_the_same(job, table, suite):
     check_out(job, suite)
+    shutil.copytree(WARM_HOME, HOME, symlinks=True, dirs_exist_ok=True)
+    install_rustup(job)
     # Contained first, so that both start from the same files.
     contained, bare = (run(shlex.split(suite.command)) for run in (job.contain, job.bare))
     outside, inside = counted(bare, suite.parse), counted(contained, suite.parse)

@@ -51,13 +51,13 @@ def from_go(suite, downloads):
     call(go, "test", "-c", "-vet=off", "-o", downloads, suite.name, GOCACHE=WARM_HOME / ".cache/go-build")
 
 
-def main():
+def fetch(suites):
     WARM_HOME.mkdir(parents=True, exist_ok=True)
     if not PIP.exists():
         call("/usr/bin/python3", "-m", "venv", FETCHED / "venv")
     call(PIP, "install", *PYTHON_PACKAGES)
     fetchers = {"Python": from_pypi, "JavaScript": from_npm, "Rust": from_crates, "Go": from_go}
-    for suite in SUITES:
+    for suite in suites:
         done = Path(f"{suite.folder}.fetched")
         if done.exists():
             continue
@@ -70,4 +70,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    fetch(SUITES)

@@ -1,0 +1,171 @@
+"""One function for each row of scripts/benchmark, which names this file; the plain lab leaves it out."""
+
+import json
+import re
+import subprocess
+from functools import partial
+
+import pytest
+
+from benchmark import peers, public_suites, workloads
+from benchmark.measure import Contender, contained, in_turn
+from benchmark.table import MILLISECONDS, PEAK_MEMORY, Figure, Table
+from compatibility.catalog import FLASK
+from harness import PUBLIC, SECRET
+from harness.databases import Postgres
+
+LOOPBACK = "127.0.0.1"
+
+
+@pytest.fixture(scope="module")
+def whole_table():
+    table = Table()
+    yield table
+    print(f"\n\n{table}")
+
+
+@pytest.fixture
+def table(whole_table):
+    yield whole_table
+    failures, whole_table.failures = whole_table.failures, {}
+    if failures:
+        pytest.fail("\n".join(f"{name}: {failure}" for name, failure in failures.items()), pytrace=False)
+
+
+def printed(unit, pattern):
+    return Figure(unit, lambda sample: float(re.search(pattern, sample.text)[1]))
+
+
+def report_of(sample):
+    return json.loads((sample.out / "report.json").read_text())
+
+
+def test_start(job, table):
+    contenders = [contained(["true"], root=True), peers.bubblewrap(["true"], job.workspace)]
+    table.add("Start to exit, as root", MILLISECONDS, *in_turn(job, contenders, 31))
+
+
+def test_unprivileged(job, table):
+    routes = [contained(["true"], "--elevate", route, name=route) for route in ("sudo", "never")]
+    sudo, rootless, *others = in_turn(job, [*routes, peers.srt(["true"]), peers.podman(["true"])], 11)
+    table.add("Start to exit, through sudo", MILLISECONDS, sudo, *others)
+    table.add("Start to exit, rootless", MILLISECONDS, rootless, *others)
+
+
+def test_size(job, table):
+    def in_workspace(count):
+        folder = workloads.large_workspace(job, count)
+        return contained(["true"], name=f"{count:,} files", root=True, cwd=folder, env={"GITHUB_WORKSPACE": folder})
+
+    def in_home(count):
+        return contained(["true"], name=f"{count:,} files", root=True, env={"HOME": workloads.large_home(count)})
+
+    series = in_turn(job, [place(count) for place in (in_workspace, in_home) for count in (100_000, 1000)], 15)
+    table.add("Start to exit, 100,000 files in the workspace", MILLISECONDS, *series[:2])
+    table.add("Start to exit, 100,000 files in `HOME`", MILLISECONDS, *series[2:])
+
+
+def time_suite(job, table, work, suite, rounds):
+    command = public_suites.prepare(job, suite)
+    bare, ours = in_turn(job, [Contender("uncontained", command), contained(command)], rounds)
+    table.add(work, MILLISECONDS, ours, bare)
+    public_suites.check_counts(suite, [bare, ours])
+
+
+def test_flask(job, table):
+    time_suite(job, table, "flask's suite", FLASK, 9)
+
+
+def test_jest(job, table):
+    time_suite(job, table, "css-to-react-native's suite, with jest", public_suites.JEST, 9)
+
+
+def through_each_relay(client, port):
+    """`client` makes the command that calls a host."""
+    command = client(LOOPBACK)
+    others = [peers.pasta(command, port), peers.slirp4netns(client(peers.SLIRP_HOST))]
+    return [contained(command), Contender("direct", command), *others]
+
+
+def test_relay(job, table):
+    workloads.server(job)
+    series = in_turn(job, through_each_relay(partial(workloads.relay_client, job), workloads.PORT), 7)
+    table.add("Throughput from a server on the runner", printed("MiB/s", r"([\d.]+) MiB/s"), *series)
+    table.add("Connect, send, close", printed("µs", r"MiB/s ([\d.]+) us"), *series)
+
+
+def test_pgbench(job, table):
+    server = Postgres()
+
+    def pgbench(*options):
+        return lambda host: [
+            server.programs / "pgbench",
+            *options,
+            f"host={host} port={server.port} user=postgres sslmode=disable gssencmode=disable",
+        ]
+
+    subprocess.run(pgbench("--initialize")(LOOPBACK), check=True, capture_output=True)
+    series = in_turn(job, through_each_relay(pgbench("--select-only", "--no-vacuum", "--time=1"), server.port), 7)
+    table.add("`pgbench -S`, one client", printed("a second", r"tps = ([\d.]+)"), *series)
+
+
+def test_output(job, table):
+    def piped(contender, reader):
+        contender.command = ["bash", "-o", "pipefail", "-c", f'"$@" | {reader}', "piped", *contender.command]
+        return contender
+
+    command = ["cat", workloads.long_output(job, 200)]
+    ours = partial(contained, command, "--output", "1GiB")
+    contenders = [piped(ours(), "cat >/dev/null"), piped(Contender("`cat` through a pipe", command), "cat >/dev/null")]
+    table.add("200 MB of output", MILLISECONDS, *in_turn(job, contenders, 9))
+    [check] = in_turn(job, [piped(ours(), f"grep -Fc -e {SECRET} -e '##[' -e 'key is ***'")], 1)
+    masked = command[1].read_bytes().count(SECRET.encode())
+    assert [sample.text for sample in check.samples] == [f"{masked}\n"], "the output was not redacted and neutralised"
+
+
+def test_memory(job, table):
+    contender = contained(public_suites.prepare(job, FLASK))
+    table.add("Supervisor's peak memory, flask's suite", PEAK_MEMORY, *in_turn(job, [contender], 3, weigh=True))
+
+
+def tenfold(job, table, things, count, command, code=0):
+    """Returns the runs of ten times the count."""
+    contenders = [contained(command(size), name=f"{size:,}", code=code) for size in (10 * count, count)]
+    series = in_turn(job, contenders, 5, weigh=True)
+    table.add(f"{10 * count:,} {things}: time", MILLISECONDS, *series)
+    table.add(f"{10 * count:,} {things}: supervisor's memory", PEAK_MEMORY, *series)
+    return series[0].samples
+
+
+def test_connections(job, table):
+    workloads.server(job)
+    tenfold(job, table, "connections, one by one", 1000, partial(workloads.connections_one_by_one, job))
+    tenfold(job, table, "connections, open at once", 500, partial(workloads.connections_at_once, job))
+
+
+def test_findings(job, table):
+    for sample in tenfold(job, table, "findings", 1000, partial(workloads.denied_connections, job, PUBLIC), 123):
+        report = report_of(sample)
+        assert sum(entry["count"] for entry in report["findings"] + report["omitted"]) == 10_000
+
+
+def test_report(job, table):
+    for sample in tenfold(job, table, "tests in a JUnit report", 20_000, partial(workloads.junit_report, job), 1):
+        assert sum(report_of(sample)["tests"].values()) == 200_000
+
+
+def test_backends(job, table):
+    def on_each(command):
+        env = peers.runtime_folder()
+        return [
+            contained(command, "--backend", name, name=name, env=env) for name in ("namespaces", "gvisor", "podman")
+        ]
+
+    default, *others = in_turn(job, on_each(["true"]), 7)
+    for other in others:
+        table.add(f"Start to exit, `--backend {other.contender.name}`", MILLISECONDS, other, default)
+    command = public_suites.prepare(job, FLASK)
+    bare, *backends = in_turn(job, [Contender("uncontained", command), *on_each(command)], 3)
+    for backend in backends:
+        table.add(f"flask's suite, `--backend {backend.contender.name}`", MILLISECONDS, backend, bare)
+    public_suites.check_counts(FLASK, [bare, *backends])
