@@ -11,6 +11,7 @@ use super::Gateway;
 use super::judge::Attempt;
 use super::name_check::Way;
 use super::proxy::{EchoGuard, Route};
+use super::relay::send_unpaced;
 use crate::policy::Host;
 
 /// How long one of several addresses gets before the next is tried.
@@ -57,6 +58,9 @@ pub async fn connect_to_any(mut addresses: Vec<SocketAddr>) -> io::Result<(TcpSt
 async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
+    if address.ip().is_loopback() {
+        send_unpaced(&socket);
+    }
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
         _ => {}

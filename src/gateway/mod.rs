@@ -94,6 +94,7 @@ impl Gateway {
         let dns = dns::Server::new(dns);
         let still_open = dns.resolver.close_by_address(&mut policy).await;
         let Wiring { queues: [near, far], datagrams: [near_udp, far_udp, dns_udp], listener, raw_v4, raw_v6 } = wiring;
+        relay::send_unpaced(&listener);
         Ok(Rc::new(Self {
             policy,
             audit,

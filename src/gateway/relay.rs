@@ -2,12 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use socket2::SockRef;
 use tokio::io::Interest;
@@ -20,6 +21,8 @@ const LARGE_PIPES: usize = 8;
 const LARGE_BYTES: usize = 1 << 20;
 const SMALL_BYTES: usize = 16 << 10;
 const WINDOW_BYTES: usize = 64 << 10;
+/// Shorter messages are quicker copied than spliced. Even the tiniest pipe holds this much.
+const COPY_BYTES: usize = 4 << 10;
 
 /// Sees the bytes that wait in a socket, and says what becomes of them. An error passes none, and resets both ends.
 pub type Inspect<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<Step>;
@@ -36,6 +39,20 @@ pub enum Step {
         length: usize,
         with: Vec<u8>,
     },
+}
+
+/// For a socket whose peer is on this machine. Where BBR is the default, its pacing costs a third of the throughput.
+/// Every user may choose Reno, and a failure only costs speed.
+pub fn send_unpaced(socket: &impl AsFd) {
+    _ = SockRef::from(socket).set_tcp_congestion(b"reno");
+}
+
+/// What one direction of a connection may take next, and how.
+#[derive(Default)]
+struct Intake {
+    /// So many bytes need no further look.
+    cleared: usize,
+    is_bulk: bool,
 }
 
 struct Pipe {
@@ -119,20 +136,43 @@ impl Pipes {
         }
     }
 
+    /// Passes on a short message at once. What `to` has no room for, and all of a bulk transfer, comes back in a pipe.
+    /// `None` is the end of the stream.
+    fn take(&self, from: &TcpStream, to: &TcpStream, intake: &mut Intake) -> io::Result<Option<Borrowed<'_>>> {
+        let mut borrowed = self.borrow()?;
+        let entrance = &borrowed.pipe.as_ref().ok_or(io::ErrorKind::NotFound)?.entrance;
+        if intake.is_bulk {
+            borrowed.held_bytes = splice(from, entrance, intake.cleared.min(LARGE_BYTES))?;
+            intake.cleared -= borrowed.held_bytes;
+            return Ok((borrowed.held_bytes > 0).then_some(borrowed));
+        }
+        let (mut space, wanted) = ([MaybeUninit::uninit(); COPY_BYTES], intake.cleared.min(COPY_BYTES));
+        let ((message, _), length) = rustix::net::recv(from, &mut space[..wanted], RecvFlags::DONTWAIT)?;
+        if length == 0 {
+            return Ok(None);
+        }
+        (intake.cleared, intake.is_bulk) = (intake.cleared - length, length == COPY_BYTES);
+        let sent = rustix::net::send(to, message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).unwrap_or(0);
+        if sent < length {
+            borrowed.held_bytes = rustix::io::write(entrance, &message[sent..])?;
+        } else if length < wanted {
+            // The socket is empty, which spares the call that would say so.
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        Ok(Some(borrowed))
+    }
+
     /// Fails only if `from` was reset or refused. If `to` takes no more, what it has sent must still arrive: the other
     /// direction delivers that, and ends.
     async fn pump(&self, from: &TcpStream, to: &TcpStream, mut inspect: Option<Inspect<'_>>) -> io::Result<()> {
-        let splice = |from: &dyn std::os::fd::AsFd, to: &dyn std::os::fd::AsFd, bytes| {
-            Ok(pipe::splice(from.as_fd(), None, to.as_fd(), None, bytes, SpliceFlags::NONBLOCK)?)
-        };
-        let mut cleared = 0;
+        let mut intake = Intake::default();
         loop {
-            if cleared == 0 {
+            if intake.cleared == 0 {
                 let step = match &mut inspect {
                     Some(look) => from.async_io(Interest::READABLE, || self.clear(from, *look)).await?,
                     None => Step::PassAll,
                 };
-                cleared = match step {
+                intake.cleared = match step {
                     Step::Pass(length) => length,
                     Step::PassAll => {
                         inspect = None;
@@ -143,24 +183,16 @@ impl Pipes {
                     Step::Replace { .. } => return Ok(()),
                 };
             }
-            let mut borrowed = from
-                .async_io(Interest::READABLE, || {
-                    let mut borrowed = self.borrow()?;
-                    let pipe = borrowed.pipe.as_ref().ok_or(io::ErrorKind::NotFound)?;
-                    borrowed.held_bytes = splice(from, &pipe.entrance, cleared.min(LARGE_BYTES))?;
-                    cleared -= borrowed.held_bytes;
-                    Ok(borrowed)
-                })
-                .await?;
-            let Some(pipe) = borrowed.pipe.as_ref().filter(|_| borrowed.held_bytes > 0) else {
+            let Some(mut borrowed) = from.async_io(Interest::READABLE, || self.take(from, to, &mut intake)).await?
+            else {
                 _ = SockRef::from(to).shutdown(Shutdown::Write);
                 return Ok(());
             };
-            while borrowed.held_bytes > 0 {
+            while let Some(pipe) = borrowed.pipe.as_ref().filter(|_| borrowed.held_bytes > 0) {
                 let write = || splice(&pipe.exit, to, borrowed.held_bytes);
                 // A new socket has room, but the event loop has not heard so yet.
                 let written = match write() {
-                    Err(error) if io::Error::kind(&error) == io::ErrorKind::WouldBlock => {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                         to.async_io(Interest::WRITABLE, write).await
                     }
                     written => written,
@@ -170,6 +202,10 @@ impl Pipes {
             }
         }
     }
+}
+
+fn splice(from: impl AsFd, to: impl AsFd, bytes: usize) -> io::Result<usize> {
+    Ok(pipe::splice(from, None, to, None, bytes, SpliceFlags::NONBLOCK)?)
 }
 
 async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {

@@ -4,6 +4,7 @@ import hashlib
 import socket
 import struct
 import subprocess
+import threading
 
 import pytest
 
@@ -149,6 +150,38 @@ def test_a_large_transfer_is_intact_both_ways(job, host):
         threading.Thread(target=peer.sendall, args=[data]).start()
         answer(peer.makefile("rb").read(len(data)) == data)""")
     assert job.contain(probe).answer is True
+
+
+def test_short_messages_to_a_server_that_reads_late_are_intact(job):
+    def digest(peer):
+        assert wait_until(sender_is_stuck.is_set, 60)
+        peer.sendall(hashlib.sha256(peer.makefile("rb").read()).hexdigest().encode())
+
+    sender_is_stuck = threading.Event()
+    with tcp_server(handle=digest) as app, tcp_server(handle=lambda _: sender_is_stuck.set()) as bell:
+        probe = job.probe(f"""
+            import hashlib
+            peer, sent = socket.create_connection(("127.0.0.1", {app.port})), hashlib.sha256()
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            peer.setblocking(False)
+            while (length := attempt(peer.send, message := os.urandom(3000))) != "EAGAIN":
+                sent.update(message[:length])
+                # The gateway serves one thing at a time, so once it has refused this, it has seen the message alone.
+                attempt(socket.create_connection, ("127.0.0.1", 9))
+            socket.create_connection(("127.0.0.1", {bell.port})).close()
+            peer.settimeout(30)
+            peer.shutdown(socket.SHUT_WR)
+            answer(peer.makefile().read() == sent.hexdigest())""")
+        assert job.contain(probe).answer is True
+
+
+@pytest.mark.parametrize("length", [1, 4095, 4096, 4097, 100_000])
+def test_a_message_of_any_length_is_answered_without_more_to_push_it(job, length):
+    probe = job.probe(f"""
+        peer = socket.create_connection(("{PRIVATE[0]}", 7), 10)
+        replies, messages = peer.makefile("rb"), [os.urandom(length) for length in (10, {length}, 10, {length})]
+        answer([peer.sendall(message) or replies.read(len(message)) == message for message in messages])""")
+    assert job.contain(probe).answer == [True] * 4
 
 
 def test_many_connections_at_once(job):
