@@ -34,15 +34,26 @@ impl Neutraliser {
         while let Some((&first, rest)) = chunk.split_first() {
             self.push_byte(first, out);
             chunk = rest;
-            if let Some(column) = &mut self.column
-                && self.marker.is_idle()
-            {
-                let fits = &chunk[..chunk.len().min(MAX_LINE.saturating_sub(*column))];
-                let (plain, rest) = chunk.split_at(memchr::memchr3(b'\n', b'\r', b'#', fits).unwrap_or(fits.len()));
-                out.extend_from_slice(plain);
-                *column += plain.len();
+            if self.marker.is_idle() && !self.after_cr {
+                let fits = &chunk[..chunk.len().min(MAX_LINE.saturating_sub(self.column.unwrap_or(0)))];
+                let (plain, rest) = chunk.split_at(memchr::memchr2(b'\r', b'#', fits).unwrap_or(fits.len()));
+                self.push_plain(plain, out);
                 chunk = rest;
             }
+        }
+    }
+
+    /// For text that needs nothing but the prefixes.
+    fn push_plain(&mut self, mut text: &[u8], out: &mut Vec<u8>) {
+        while !text.is_empty() {
+            if self.column.is_none() {
+                out.extend_from_slice(PREFIX);
+            }
+            let line_end = memchr::memchr(b'\n', text);
+            let (line, rest) = text.split_at(line_end.map_or(text.len(), |at| at + 1));
+            out.extend_from_slice(line);
+            self.column = line_end.is_none().then(|| self.column.unwrap_or(0) + line.len());
+            text = rest;
         }
     }
 

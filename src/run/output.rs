@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::pipe::{PipeFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with};
 use rustix::stdio;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -25,7 +25,9 @@ use crate::report::{self, OutputReader, Report, Verdict};
 use crate::sandbox::{Cause, Failure};
 use crate::secrets::Redactor;
 
-const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
+const USUAL_PIPE_BYTES: usize = 64 << 10;
+const WIDE_PIPE_BYTES: usize = 1 << 20;
 const SUMMARY_PATIENCE: Duration = Duration::from_secs(1);
 
 const TAIL_BYTES: usize = 64 << 10;
@@ -108,7 +110,7 @@ fn pump(
     total: &AtomicU64,
     cap: u64,
 ) {
-    let (mut heard, mut redacting) = (Heard::default(), None);
+    let (mut heard, mut redacting, mut is_bulk) = (Heard::default(), None, false);
     let (mut chunk, mut clean, mut is_cut) = (vec![0; CHUNK_BYTES], Vec::new(), false);
     loop {
         let length = match pipe.read(&mut chunk) {
@@ -116,6 +118,9 @@ fn pump(
             Ok(0) | Err(_) => break,
             Ok(length) => length,
         };
+        if length >= USUAL_PIPE_BYTES / 2 && !std::mem::replace(&mut is_bulk, true) {
+            [pipe.as_fd(), sink.file].into_iter().for_each(widen);
+        }
         let room = cap.saturating_sub(total.fetch_add(length as u64, Ordering::Relaxed));
         let taken = &chunk[..length.min(usize::try_from(room).unwrap_or(usize::MAX))];
         heard.results.feed(taken);
@@ -139,6 +144,14 @@ fn pump(
     sink.write(&clean);
     sink.close();
     _ = sink.news.send(News::StreamEnded(Box::new(heard)));
+}
+
+/// Bulk output spends most of its time waiting for the next process to wake, once for each pipeful. Only such output
+/// gets wide pipes, since a user's pipe space is limited. A refusal, or a file that is no pipe, does no harm.
+fn widen(pipe: BorrowedFd<'_>) {
+    if fcntl_getpipe_size(pipe).is_ok_and(|size| size < WIDE_PIPE_BYTES) {
+        _ = fcntl_setpipe_size(pipe, WIDE_PIPE_BYTES);
+    }
 }
 
 struct Sink {

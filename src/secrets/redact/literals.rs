@@ -9,6 +9,8 @@ use crate::secrets::values::MIN_CHARS;
 
 const GRAM: usize = 4;
 const STRIDE: usize = MIN_CHARS - GRAM + 1;
+const BLOCK: usize = 8 * STRIDE;
+const SLOTS: usize = 1 << 15;
 
 /// Longer values are found piece by piece, which bounds both a comparison and the tail that is held back.
 const PIECE: usize = 64;
@@ -18,8 +20,8 @@ pub(super) struct Literals {
     pieces: Vec<Vec<u8>>,
     /// The grams that start in the first `STRIDE` bytes of each piece, sorted.
     grams: Vec<Gram>,
-    /// One bit for each hash of a gram.
-    filter: Box<[u64; 1024]>,
+    /// Whether some gram has this hash.
+    filter: Box<[bool; SLOTS]>,
 }
 
 struct Gram {
@@ -37,12 +39,11 @@ impl Literals {
         }
         pieces.sort_unstable();
         pieces.dedup();
-        let (mut grams, mut filter) = (Vec::new(), Box::new([0; 1024]));
+        let (mut grams, mut filter) = (Vec::new(), Box::new([false; SLOTS]));
         for (piece, text) in pieces.iter().enumerate() {
             for offset in 0..STRIDE {
                 let bytes = gram(&text[offset..]);
-                let (word, bit) = slot(bytes);
-                filter[word] |= bit;
+                filter[slot(bytes)] = true;
                 grams.push(Gram { bytes, piece, offset });
             }
         }
@@ -58,13 +59,27 @@ impl Literals {
         let end = text.len().min(starts.end + MIN_CHARS);
         let mut at = starts.start + STRIDE - 1;
         while at + GRAM <= end {
-            let bytes = gram(&text[at..end]);
-            let (word, bit) = slot(bytes);
-            if self.filter[word] & bit != 0 {
-                spans.extend(self.occurrences(text, at, bytes).filter(|span| span.start < starts.end));
+            if text[at..end].first_chunk().is_some_and(|block| !self.may_hold_a_gram(block)) {
+                at += BLOCK;
+                continue;
             }
-            at += STRIDE;
+            for at in (at..=end - GRAM).step_by(STRIDE).take(BLOCK / STRIDE) {
+                let bytes = gram(&text[at..end]);
+                if self.may_know(bytes) {
+                    spans.extend(self.occurrences(text, at, bytes).filter(|span| span.start < starts.end));
+                }
+            }
+            at += BLOCK;
         }
+    }
+
+    /// Has no branch, which makes it the fast way past ordinary text.
+    fn may_hold_a_gram(&self, block: &[u8; BLOCK]) -> bool {
+        block.chunks_exact(STRIDE).fold(false, |any, stride| any | self.may_know(gram(stride)))
+    }
+
+    fn may_know(&self, gram: u32) -> bool {
+        self.filter[slot(gram)]
     }
 
     /// The first position from which the rest of the text is the beginning of a value; else the text's length.
@@ -74,6 +89,7 @@ impl Literals {
             self.pieces.get(next).is_some_and(|piece| piece.starts_with(tail))
         };
         (from.max(text.len().saturating_sub(PIECE))..text.len())
+            .filter(|&at| text.len() - at < GRAM || self.may_know(gram(&text[at..])))
             .find(|&at| begins_a_piece(&text[at..]))
             .unwrap_or(text.len())
     }
@@ -91,7 +107,6 @@ fn gram(text: &[u8]) -> u32 {
     text.first_chunk::<GRAM>().map_or(0, |bytes| u32::from_le_bytes(*bytes))
 }
 
-fn slot(gram: u32) -> (usize, u64) {
-    let hash = gram.wrapping_mul(0x9e37_79b1) >> 16;
-    ((hash >> 6) as usize, 1 << (hash & 63))
+fn slot(gram: u32) -> usize {
+    (gram.wrapping_mul(0x9e37_79b1) >> (u32::BITS - SLOTS.ilog2())) as usize
 }

@@ -3,6 +3,7 @@
 //! Whether a secret starts at some byte depends only on a bounded stretch of text around that byte. The output is the
 //! input with the union of all secrets masked, so overlaps leave nothing and chunk borders make no difference.
 
+mod anchors;
 mod encodings;
 mod literals;
 mod shapes;

@@ -1,10 +1,8 @@
 //! Finds secrets that we were never told: tokens, passwords in URLs and private keys.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use aho_corasick::{Span, packed};
-
+use super::anchors::{Anchors, BY_FIRST_BYTE};
 use super::tokens::{Alphabet, Kind, SHAPES};
 
 /// How much text before a prefix can matter.
@@ -13,29 +11,9 @@ pub(super) const LOOK_BEHIND: usize = 24;
 /// How much text from a prefix on can matter, and so the most that a stream holds back.
 pub(super) const LONGEST: usize = 16 * 1024;
 
-/// Shorter texts are not worth building the searcher for.
-const SEARCHER_FROM: usize = 512;
-
 /// A run of base64 this long is a line of a key, and at most this much other text lies between two such lines.
 const KEY_LINE: usize = 32;
 const KEY_GAP: usize = 200;
-
-/// `None` on a processor without vector instructions.
-static SEARCHER: LazyLock<Option<packed::Searcher>> = LazyLock::new(|| {
-    let mut anchors: Vec<&str> = SHAPES.iter().map(|(prefix, _)| &prefix[..prefix.len().min(4)]).collect();
-    anchors.dedup();
-    packed::Searcher::new(anchors)
-});
-
-/// For each byte, the shapes that begin with it, as bits.
-const BY_FIRST_BYTE: [u64; 256] = {
-    let (mut table, mut index) = ([0; 256], 0);
-    while index < SHAPES.len() {
-        table[SHAPES[index].0.as_bytes()[0] as usize] |= 1 << index;
-        index += 1;
-    }
-    table
-};
 
 /// More text is needed to tell.
 struct Unfinished;
@@ -46,8 +24,7 @@ type Found = Result<Option<Range<usize>>, Unfinished>;
 /// where it stopped.
 pub(super) fn find(text: &[u8], starts: Range<usize>, ended: bool, spans: &mut Vec<Range<usize>>) -> usize {
     let mut runs = [const { 0..0 }; RUN_SLOTS];
-    let mut at = starts.start;
-    while let Some(start) = next_candidate(text, at).filter(|&start| start < starts.end) {
+    for start in Anchors::new(text, starts.start).take_while(|&start| start < starts.end) {
         let end = text.len().min(start + LONGEST);
         let mut candidate = Candidate { text, start, end, complete: ended || end == start + LONGEST, runs: &mut runs };
         let before = spans.len();
@@ -62,22 +39,8 @@ pub(super) fn find(text: &[u8], starts: Range<usize>, ended: bool, spans: &mut V
             }
             shapes &= shapes - 1;
         }
-        at = start + 1;
     }
     starts.end
-}
-
-fn next_candidate(text: &[u8], mut from: usize) -> Option<usize> {
-    if text.len() - from >= SEARCHER_FROM
-        && let Some(searcher) = &*SEARCHER
-    {
-        match searcher.find_in(text, Span { start: from, end: text.len() }) {
-            Some(anchor) => return Some(anchor.start()),
-            // The text may end within an anchor.
-            None => from = text.len() - 3,
-        }
-    }
-    (from..text.len()).find(|&at| BY_FIRST_BYTE[usize::from(text[at])] != 0)
 }
 
 /// One slot for each alphabet, then one for each part of a JWT.
@@ -133,11 +96,10 @@ impl Candidate<'_> {
         Ok(true)
     }
 
-    fn skip(&self, mut at: usize, skipped: impl Fn(u8) -> bool) -> Result<usize, Unfinished> {
-        while self.byte(at)?.is_some_and(&skipped) {
-            at += 1;
-        }
-        Ok(at)
+    fn skip(&self, at: usize, skipped: impl Fn(u8) -> bool) -> Result<usize, Unfinished> {
+        let rest = self.text.get(at..self.end).unwrap_or_default();
+        let end = at + rest.iter().take_while(|&&byte| skipped(byte)).count();
+        self.byte(end).map(|_| end)
     }
 
     /// Like `skip`, for runs that can hold further prefixes.
