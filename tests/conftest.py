@@ -22,7 +22,8 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("every_backend"):
-        metafunc.parametrize("backend", ["namespaces", "gvisor", "podman"], indirect=True)
+        default = pytest.param("namespaces", id=pytest.HIDDEN_PARAM)
+        metafunc.parametrize("backend", [default, "gvisor", "podman"], indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):

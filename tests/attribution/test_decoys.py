@@ -124,6 +124,7 @@ def test_inspected_traffic_arrives_whole_when_the_reader_lags(job):
     assert (run.answer, run.subjects("decoy-leaked")) == (True, [NAME])
 
 
+@pytest.mark.every_backend
 def test_a_leak_names_its_test_and_never_the_one_that_opened_a_shared_connection(job):
     source = f"""\
         import os, socket

@@ -16,6 +16,7 @@ def attempts(run, action):
     return {event["path"] for event in run.events("file") if event["action"] == action}
 
 
+@pytest.mark.every_backend(but="gvisor")
 def test_attempts_are_reported_wherever_there_is_privilege(contain):
     run = contain(ATTEMPTS)
     assert run.outcome == (0, "passed")

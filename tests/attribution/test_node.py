@@ -191,6 +191,7 @@ def test_typescript_tables_retries_and_timeouts(job, runner):
     assert run.report["tests"] == {"passed": 4, "failed": 1, "skipped": 0}
 
 
+@pytest.mark.every_backend
 def test_subtests_hooks_and_modules_of_node_test(job):
     job.write(
         "a.test.mjs",

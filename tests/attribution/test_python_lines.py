@@ -89,6 +89,7 @@ def test_direct_calls_threads_tasks_and_children(job, command):
     check(job, body, command)
 
 
+@pytest.mark.every_backend
 def test_fixtures(job):
     body = """
         import pytest
@@ -163,6 +164,7 @@ def test_unittest(job):
     check(job, body, "python3 -m unittest discover -s tests")
 
 
+@pytest.mark.every_backend
 def test_only_a_real_wish_for_a_stripped_secret_is_reported(job):
     source = """\
         import os, pytest

@@ -209,6 +209,7 @@ def test_a_command_that_cannot_start_leaves_nothing(job, postgres):
     assert run.code == 127 and postgres.names() == ONLY_SHARED
 
 
+@pytest.mark.every_backend
 def test_every_route(contain, job, postgres):
     run = contain(job.probe(f"{PRELUDE}answer(sql({COUNT!r}))"), *DATABASE, env={"DATABASE_URL": postgres.url()})
     assert (run.code, run.answer) == (0, 3)

@@ -1,5 +1,6 @@
 """With `--database-reset test`, each pytest test starts from the seed."""
 
+import pytest
 import textwrap
 
 RESET = ["--database", "DATABASE_URL", "--database-reset", "test"]
@@ -90,6 +91,7 @@ def assert_passed(run, count):
     assert "--database-reset" not in run.text
 
 
+@pytest.mark.every_backend
 def test_rows_and_sequences_come_back_without_a_rebuild(job, postgres):
     postgres.sql(SHOP)
     run = run_tests(job, postgres, f"CHANGES, IS_REBUILT = {ROW_CHANGES}, False" + COMPARE)

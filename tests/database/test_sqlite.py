@@ -77,6 +77,7 @@ def test_the_snapshot_is_consistent_while_the_application_writes(job):
     assert writer.process.poll() is None, writer
 
 
+@pytest.mark.every_backend
 def test_allow_write_never_replaces_the_real_file(job):
     folder = seed(job).parent
     before = contents(folder)

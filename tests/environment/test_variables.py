@@ -9,6 +9,7 @@ def values(job, *names):
     return job.probe(f"answer([os.environ.get(name) for name in {names}])")
 
 
+@pytest.mark.every_backend(every_route=True)
 def test_no_secret_reaches_the_tests_whatever_its_name(job, contain):
     probe = job.probe("answer(sorted(name for name, value in os.environ.items() if SECRET in value))")
     names = ["ACTIONS_ID_TOKEN_REQUEST_TOKEN", "INNOCENT_NAME", "PAYMENTS_API_KEY"]
@@ -19,6 +20,7 @@ def test_no_secret_reaches_the_tests_whatever_its_name(job, contain):
     assert SECRET not in run.everything
 
 
+@pytest.mark.every_backend
 def test_no_process_in_sight_holds_a_secret(job, contain):
     probe = job.probe("""
         import glob
@@ -35,6 +37,7 @@ def test_the_runners_control_files_and_lookalike_names_are_stripped(job):
     assert set(job.contain(probe).answer) == {None}
 
 
+@pytest.mark.every_backend
 def test_harmless_and_toolchain_settings_pass_on_every_route(job, contain):
     settings = {
         "TZ": "Europe/Oslo",
@@ -49,6 +52,7 @@ def test_harmless_and_toolchain_settings_pass_on_every_route(job, contain):
     assert contain(values(job, *names)).answer == [job.env[name] for name in names]
 
 
+@pytest.mark.every_backend
 def test_nothing_cosmetic_is_added(job, contain):
     probe = job.probe("answer(list(os.environ))")
     added = set(contain(probe).answer) - set(job.env)
@@ -73,6 +77,7 @@ def test_a_set_value_is_never_stored(job):
     assert "expanded-by-the-workflow" not in run.everything
 
 
+@pytest.mark.every_backend
 def test_a_set_value_is_on_no_command_line_in_sight(job, contain):
     probe = job.probe("import glob; answer([path for path in glob.glob('/proc/*/cmdline') if leaks(path)])")
     assert contain(probe, "--env", f"GREETING={SECRET}").answer == []

@@ -52,6 +52,7 @@ def test_links_beside_a_subfolder_workspace_are_untrusted_too(job):
     assert "a link in the checkout" in run.text
 
 
+@pytest.mark.every_backend
 def test_showing_the_work_folder_keeps_the_runners_own_hidden(job, contain):
     paths = [job.temp / "git-credentials-1.config", job.write(HOME / "work/_actions/org/action.yml", SECRET)]
     paths.append(job.write(HOME / "work/data/wanted.txt", SECRET))
@@ -89,6 +90,7 @@ def test_a_private_file_mounted_into_etc_is_hidden_from_root(job, etc):
 
 
 @pytest.mark.parametrize("chown", ["chown 1001:1001 .", "chown -R 1001:1001 ."])
+@pytest.mark.every_backend
 def test_root_writes_a_workspace_that_another_user_owns(job, chown):
     job.write("src/app.py", "old")
     probe = job.probe(
@@ -107,6 +109,7 @@ def test_root_is_told_of_files_that_stay_another_users(job):
     assert "belong to uid 1001" in run.stored("summary.md")
 
 
+@pytest.mark.every_backend
 def test_a_read_only_workspace_includes_the_mounts_in_it(job):
     volume = shlex.quote(str(job.write("volume/file", "").parent))
     probe = job.probe("answer(write('volume/new'))")
@@ -149,6 +152,7 @@ def test_a_folder_renamed_over_an_empty_one_is_kept(job):
     assert (job.workspace / "out/result.txt").read_text() == "result"
 
 
+@pytest.mark.every_backend
 def test_a_read_only_workspace_keeps_its_outputs_every_time(job, contain):
     # Several runs, since the copy races with the end of the sandbox's mounts.
     for folder in map("out{}".format, range(6)):

@@ -19,12 +19,14 @@ def leaking(job, paths):
     return probe
 
 
+@pytest.mark.every_backend(every_route=True)
 def test_credential_files_are_hidden_and_left_as_they_were(job, contain):
     before = [path.read_bytes() for path in job.credentials]
     assert contain(leaking(job, job.credentials)).answer == []
     assert [path.read_bytes() for path in job.credentials] == before
 
 
+@pytest.mark.every_backend
 def test_the_rest_of_the_machine_is_absent(job, contain):
     places = [HOME / "notes.txt", "/home/colleague/notes.txt", "/run/notes.txt", "/tmp/notes.txt", "/var/tmp/notes.txt"]
     places += [job.temp / "step.sh", HOME / "work/_actions/org/action.yml", HOME / "work/shop/neighbour/notes.txt"]
@@ -34,6 +36,7 @@ def test_the_rest_of_the_machine_is_absent(job, contain):
     assert contain(probe).answer == ["ENOENT"] * len(paths)
 
 
+@pytest.mark.every_backend
 def test_roots_secrets_are_hidden_even_from_root(job):
     key = job.write("/etc/ssh/ssh_host_ed25519_key", SECRET)
     key.chmod(0o600)
@@ -42,6 +45,7 @@ def test_roots_secrets_are_hidden_even_from_root(job):
     assert job.contain(probe, root=True).answer == [False, False]
 
 
+@pytest.mark.every_backend
 def test_git_works_without_its_tokens(job, contain):
     job.git("config", "remote.origin.url", f"https://x-access-token:{SECRET}@github.com/org/shop")
     job.write(".git/modules/lib/HEAD", "ref: refs/heads/main\n")
@@ -69,12 +73,14 @@ def test_a_file_named_by_a_stripped_credential_variable_is_hidden(job):
     assert job.contain(leaking(job, ["deploy/account.json"])).answer == []
 
 
+@pytest.mark.every_backend
 def test_hide_takes_globs_and_folders(job, contain):
     paths = [job.write(name, SECRET) for name in ("certs/a.pem", "certs/old/b.pem", "private/c.txt", "certs/open.txt")]
     run = contain(leaking(job, paths), "--hide", "**/*.pem", "--hide", "private")
     assert run.answer == [str(paths[-1])]
 
 
+@pytest.mark.every_backend
 def test_a_link_in_the_checkout_leads_nowhere(job, contain):
     (job.workspace / "absolute").symlink_to(HOME / ".aws/credentials")
     (job.workspace / "relative").symlink_to("../../../.aws")
@@ -107,6 +113,7 @@ def test_a_subfolder_workspace_hides_the_rest_of_the_repository(job):
     assert job.contain(probe, "--workspace", ".", cwd="services/cart").answer == ["own", "ENOENT"]
 
 
+@pytest.mark.every_backend
 def test_allow_read_shows_a_folder_or_a_file_and_no_more(job, contain):
     data, single, other = (job.write(HOME / name, "data") for name in ("data/a.csv", "more/b.csv", "more/c.csv"))
     probe = job.probe(
@@ -127,6 +134,7 @@ def test_sudo_lends_allow_read_no_rights(job):
     assert run.code == 125 or run.answer is False
 
 
+@pytest.mark.every_backend
 def test_toolchains_come_back_without_their_credentials(job, contain):
     job.write(HOME / ".cargo/bin/tool", "#!/bin/sh\necho tool ran\n").chmod(0o755)
     cached = job.write(HOME / ".cargo/registry/cache/crate", "warm")
@@ -161,6 +169,7 @@ def service():
             os.unlink(server.host)
 
 
+@pytest.mark.every_backend
 def test_unix_sockets_made_outside_are_closed(job, contain, service):
     job.write(HOME / "data/a.csv", "")
     folders = ["/run", "/tmp", "/etc", job.workspace, HOME / "data"]
@@ -174,6 +183,7 @@ def test_unix_sockets_made_outside_are_closed(job, contain, service):
     assert [len(server.seen) for server in servers] == [1] * len(paths)
 
 
+@pytest.mark.every_backend
 def test_allow_socket_opens_one_socket_and_warns(job, contain, service):
     service("/run/wanted.sock")
     other = service("/run/other.sock")

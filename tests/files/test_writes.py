@@ -13,6 +13,7 @@ def shell(script):
     return ["sh", "-ec", script]
 
 
+@pytest.mark.every_backend(every_route=True)
 def test_writes_succeed_and_are_thrown_away(job, contain):
     paths = [f"{folder}/left" for folder in (job.workspace, HOME, "/tmp", "/var/tmp", "/dev/shm")]
     probe = job.probe(f"answer([write(path) and read(path) for path in {paths}])")
@@ -23,11 +24,13 @@ def test_writes_succeed_and_are_thrown_away(job, contain):
     os.unlink(paths[-1])
 
 
+@pytest.mark.every_backend
 def test_each_run_starts_with_a_fresh_home_and_tmpdir(job):
     script = 'test ! -e "$HOME/left"; test ! -e "$TMPDIR/left"; touch "$HOME/left" "$TMPDIR/left"'
     assert [job.contain(shell(script)).outcome for _ in range(2)] == [(0, "passed")] * 2
 
 
+@pytest.mark.every_backend
 def test_changed_and_deleted_tracked_files_are_reported_and_unharmed(job, contain):
     source = job.write("src/cart.py", "cart")
     job.commit("src")
@@ -37,6 +40,7 @@ def test_changed_and_deleted_tracked_files_are_reported_and_unharmed(job, contai
     assert ((job.workspace / "README.md").read_text(), source.read_text()) == ("shop\n", "cart")
 
 
+@pytest.mark.every_backend
 def test_system_folders_are_read_only_even_where_anybody_may_write(job, contain):
     folder = Path("/etc/open-to-all")
     folder.mkdir(exist_ok=True)
@@ -48,6 +52,7 @@ def test_system_folders_are_read_only_even_where_anybody_may_write(job, contain)
     assert list(folder.iterdir()) == []
 
 
+@pytest.mark.every_backend(but="gvisor")
 def test_system_and_kernel_folders_are_mounted_read_only(job, contain):
     folders = ["/usr", "/usr/local/bin", "/opt", "/etc", "/proc/sys"]
     probe = job.probe(f"answer([bool(os.statvfs(folder).f_flag & os.ST_RDONLY) for folder in {folders}])")
@@ -55,6 +60,7 @@ def test_system_and_kernel_folders_are_mounted_read_only(job, contain):
     assert contain(probe).answer == [True] * len(folders)
 
 
+@pytest.mark.every_backend
 def test_later_steps_are_out_of_reach(job, contain):
     targets = [job.env[f"GITHUB_{name}"] for name in ("ENV", "PATH", "OUTPUT", "STEP_SUMMARY")]
     targets += [job.write(HOME / "work/_actions/org/main.js", ""), job.write(".git/hooks/pre-push", "")]
@@ -65,6 +71,7 @@ def test_later_steps_are_out_of_reach(job, contain):
     assert {path.read_text() for path in targets} == {"changed"}
 
 
+@pytest.mark.every_backend
 def test_read_only_mode_refuses_writes_to_the_workspace(job, contain):
     probe = job.probe("answer([write('README.md'), write('new'), write('/tmp/new'), leaks('.env')])")
     assert contain(probe, "--workspace-mode", "read-only").answer == ["EROFS", "EROFS", "written", False]
@@ -77,6 +84,7 @@ def test_read_only_mode_still_keeps_an_allowed_folder(job):
     assert (job.workspace / "out/a.txt").read_text() == "changed"
 
 
+@pytest.mark.every_backend(every_route=True)
 def test_allowed_writes_are_kept_as_the_callers_own(job, contain):
     job.write("coverage.xml", "an older and longer report")
     script = "mkdir -p out/deep; echo a > out/deep/a.txt; echo b > coverage.xml; echo c > other.txt; exit 1"
@@ -89,6 +97,7 @@ def test_allowed_writes_are_kept_as_the_callers_own(job, contain):
     assert not (job.workspace / "other.txt").exists()
 
 
+@pytest.mark.every_backend
 def test_only_plain_files_and_folders_are_kept(job, contain):
     script = f"""mkdir out; cd out; echo x > plain; echo x > setuid; chmod 6755 setuid
         mkfifo pipe; ln -s {HOME}/.aws/credentials link; ln -s {HOME}/.aws folder"""
@@ -106,6 +115,7 @@ def test_git_and_github_folders_are_never_kept(job):
     assert (job.workspace / ".git/config").read_text() == config
 
 
+@pytest.mark.every_backend
 def test_hidden_files_survive_allow_write(job):
     before = [path.read_bytes() for path in job.credentials]
     assert job.contain(["true"], "--allow-write", "**").outcome == (0, "passed")
@@ -130,6 +140,7 @@ def test_awkward_names_are_kept(job):
     assert sorted(os.listdir(job.workspace / "out")) == sorted(names)
 
 
+@pytest.mark.every_backend(every_route=True)
 def test_no_scratch_is_left_behind(job, contain):
     def leftovers():
         return {path for folder in ("/tmp", "/var/tmp", HOME) for path in Path(folder).rglob("*")}

@@ -14,6 +14,8 @@ COMMANDS = (
     "|error|warning|notice|debug|group|endgroup|echo|stop-commands"
 )
 COMMAND = re.compile(rf"^\s*::({COMMANDS})( .*?)?::|##\[({COMMANDS})( [^\]]*)?\]", re.IGNORECASE)
+# Every process that a backend starts has one of these in its command line.
+RUNTIMES = ("runsc ", "runsc-", "podman ", "conmon ")
 
 
 def obeyed(text):

@@ -36,6 +36,7 @@ def assert_limited(run, cap, value):
 
 
 @pytest.mark.parametrize("cap", GREEDY)
+@pytest.mark.every_backend
 def test_a_cap_ends_the_run_and_is_named(route, cap):
     value, script = GREEDY[cap]
     assert_limited(route.contain(["sh", "-c", f"{script} {SLEEP}"], f"--{cap}", value), cap, value)
@@ -43,6 +44,7 @@ def test_a_cap_ends_the_run_and_is_named(route, cap):
 
 
 @WITH_CGROUPS
+@pytest.mark.every_backend
 def test_the_memory_cap_ends_the_run_and_is_named(route):
     run = route.contain(["sh", "-c", f"for n in 1 2 3 4; do {HOLD_48_MIB} & done; wait"], "--memory", "128MiB")
     assert_limited(run, "memory", "128MiB")
@@ -68,6 +70,7 @@ def test_a_cap_counts_although_the_command_passes_at_once(route, cap, value, scr
     assert_limited(route.contain(["sh", "-c", f"{script}; exit 0"], f"--{cap}", value), cap, value)
 
 
+@pytest.mark.every_backend
 def test_a_run_within_every_cap_passes(route):
     caps = {"timeout": "5m", "cpu-time": "1m", "processes": "32", "disk": "32MiB", "output": "1MiB", "cpus": "1"}
     caps |= {"memory": "128MiB"} if route.has_cgroups else {}
@@ -100,6 +103,7 @@ def test_each_writable_folder_counts_as_disk(route, folder):
 
 
 @pytest.mark.routes("root", "sudo", "rootless")
+@pytest.mark.every_backend
 def test_a_deleted_file_that_grows_slowly_counts_as_disk(route):
     script = f"exec 3> big; rm big; for n in 1 2 3; do head -c 3M /dev/zero >&3; sleep 0.7; done; {SLEEP}"
     run = route.contain(["sh", "-c", script], "--disk", "8MiB", "--timeout", f"{12 * SLOWDOWN}s")
@@ -148,6 +152,7 @@ def test_cpus_holds_even_if_the_tests_ask_for_more(job, route):
 
 
 @WITH_CGROUPS
+@pytest.mark.every_backend
 def test_a_fraction_of_a_cpu_slows_the_tests_and_ends_nothing(route):
     run = route.contain(["sh", "-c", f"{SPIN} & sleep 1.5; kill $!; wait"], "--cpus", "0.2")
     usage = run.report["usage"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BINARY, PRIVATE, SLOWDOWN, processes, wait_until
+from harness import BINARY, PRIVATE, RUNTIMES, SLOWDOWN, processes, wait_until
 from harness.servers import pong, tcp_server
 
 SLEEP = "sleep 7531"
@@ -25,7 +25,8 @@ def cancel(run, number=signal.SIGINT):
 
 def leftovers(route):
     scratch = [path for folder in (route.job.temp, Path("/var/tmp")) for path in folder.glob("contain-tests-run-*")]
-    return [*processes(SLEEP).values(), *processes(str(BINARY)).values(), *route.service.groups_of_runs(), *scratch]
+    running = [line for name in (SLEEP, str(BINARY), *RUNTIMES) for line in processes(name).values()]
+    return [*running, *route.service.groups_of_runs(), *scratch]
 
 
 def assert_clean(route):
@@ -55,6 +56,7 @@ def own_processes(run):
 
 
 @pytest.mark.routes("sudo", "rootless")
+@pytest.mark.every_backend
 def test_tests_that_ignore_a_cancellation_still_end_in_time(job, route):
     script = f"mkdir -p out; echo kept > out/log; {STUBBORN}"
     run = route.launch(["sh", "-c", script], "--allow-write", "out").wait_for("ready\n")
@@ -65,6 +67,7 @@ def test_tests_that_ignore_a_cancellation_still_end_in_time(job, route):
 
 
 @pytest.mark.routes("root", "sudo", "delegated")
+@pytest.mark.every_backend
 def test_a_cancellation_passes_a_shell_script_and_keeps_what_the_tests_then_write(job, route):
     probe = job.probe("""
         import signal, time
@@ -119,6 +122,7 @@ def check_sigkill(job, route, victim):
 
 
 @pytest.mark.parametrize("victim", ["supervisor", "setup", "init"])
+@pytest.mark.every_backend
 def test_sigkill_of_one_of_our_processes_leaves_nothing(job, route, victim):
     check_sigkill(job, route, victim)
 

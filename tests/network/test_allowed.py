@@ -12,6 +12,7 @@ from harness import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, endpoint, inside, wait
 from harness.servers import tcp_server, udp_server
 
 
+@pytest.mark.every_backend(every_route=True)
 def test_private_services_work_and_are_logged(job, contain):
     run = contain(job.probe(f"answer([[tcp(host, 5432), udp(host, 8125)] for host in {PRIVATE}])"))
     assert (run.answer, run.outcome) == ([["pong", "pong"]] * 4, (0, "passed"))
@@ -32,6 +33,7 @@ def test_the_app_on_the_runners_loopback_works(job, preset, bound, called):
     assert (run.answer, run.outcome) == (["pong", "pong"], (0, "passed"))
 
 
+@pytest.mark.every_backend
 def test_an_app_that_starts_late_is_refused_until_it_listens(job):
     run = job.launch(
         job.probe("""
@@ -47,6 +49,7 @@ def test_an_app_that_starts_late_is_refused_until_it_listens(job):
     assert (run.answer, run.outcome) == (["ECONNREFUSED", "pong"], (0, "passed"))
 
 
+@pytest.mark.every_backend
 def test_a_closed_port_stays_refused_and_is_no_finding(job):
     probe = job.probe(f"answer([call(host, 1) for call in (tcp, udp) for host in {['127.0.0.1', *PRIVATE[2:]]}])")
     run = job.contain(probe)
@@ -104,6 +107,7 @@ def test_a_rule_opens_an_address_under_any_preset(job, host, rule):
     assert run.connections("allowed") == {("tcp", endpoint(host, 8080)), ("udp", endpoint(host, 8125))}
 
 
+@pytest.mark.every_backend
 def test_a_reply_still_arrives_after_a_half_close(job):
     def digest(peer):
         peer.sendall(hashlib.sha256(peer.makefile("rb").read()).hexdigest().encode())
@@ -123,6 +127,7 @@ def test_a_server_may_speak_first(job):
         assert job.contain(probe).answer == "220 ready"
 
 
+@pytest.mark.every_backend
 def test_a_reset_stays_a_reset(job):
     def reset(peer):
         peer.recv(999)
@@ -142,6 +147,7 @@ def test_what_is_sent_just_before_the_end_arrives(job):
 
 
 @pytest.mark.parametrize("host", [PRIVATE[0], PRIVATE[3]])
+@pytest.mark.every_backend
 def test_a_large_transfer_is_intact_both_ways(job, host):
     probe = job.probe(f"""
         import threading
@@ -208,6 +214,7 @@ def test_unconnected_udp_keeps_sizes_and_the_senders_address(job, host):
     assert job.contain(probe).answer == job.bare(probe).answer == [[True, host, 7]] * len(sizes)
 
 
+@pytest.mark.every_backend
 def test_the_runners_own_network_and_mounts_never_change(job, contain):
     def state():
         script = """ip -o link; ip -4 -o address; ip -4 route show table all; ip rule; ip -6 rule

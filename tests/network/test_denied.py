@@ -27,6 +27,7 @@ def assert_denied(job, far, contain, protocol, host, port, *options, subject=Non
 
 @pytest.mark.parametrize("host", [PUBLIC, PUBLIC6, LINK_LOCAL, "api.payments.example"])
 @pytest.mark.parametrize(("protocol", "port"), [("tcp", 443), ("udp", 8125)])
+@pytest.mark.every_backend
 def test_a_swallowed_call_is_refused_and_fails_the_run(job, far, contain, protocol, host, port):
     run = assert_denied(job, far, contain, protocol, host, port)
     assert run.subjects("dns-denied") == []
@@ -53,6 +54,7 @@ def test_a_datagram_from_an_unconnected_socket_is_stopped(job, far, host):
     assert run.connections("denied") == {("udp", endpoint(host, 8125))}
 
 
+@pytest.mark.every_backend
 def test_a_datagram_sent_just_before_the_end_is_recorded(job, far):
     run = job.contain(["bash", "-c", f"echo payload > /dev/udp/{PUBLIC}/8125"])
     assert (run.code, run.subjects("egress-denied"), far.seen) == (123, [f"{PUBLIC}:8125"], [])
@@ -98,6 +100,7 @@ def test_a_denied_address_is_not_reached_through_its_name(job, far):
     assert len(run.connections("denied")) == 1
 
 
+@pytest.mark.every_backend
 def test_dockers_port_is_closed_on_a_private_address(job, far):
     assert_denied(job, far, job.contain, "tcp", PRIVATE[0], 2375)
 

@@ -28,6 +28,7 @@ def test_a_query_to_any_address_is_answered_by_the_gateway(job, far, over):
     assert (run.answer, far.seen) == ([0, 1], [])
 
 
+@pytest.mark.every_backend
 def test_a_denied_name_does_not_leave_under_a_search_domain(job, far):
     probe = job.probe("""
         os.environ["RES_OPTIONS"] = "ndots:5"
@@ -39,6 +40,7 @@ def test_a_denied_name_does_not_leave_under_a_search_domain(job, far):
     assert (run.subjects("dns-denied"), far.seen) == (["payload.other.example"], [])
 
 
+@pytest.mark.every_backend
 def test_internal_names_resolve(job, contain):
     run = contain(job.probe("answer([tcp(name, 5432) for name in ('db', 'db.corp.internal', 'absent.corp.internal')])"))
     assert (run.answer, run.outcome) == (["pong", "pong", "no such name"], (0, "passed"))

@@ -106,6 +106,7 @@ def test_a_greeting_in_pieces_is_checked(job, site):
     assert (run.answer, run.code) == (["\x16\x03"] * 3, 0)
 
 
+@pytest.mark.every_backend
 def test_every_request_on_a_connection_is_checked_and_names_its_test(job, site):
     job.write(
         "test_pay.py",

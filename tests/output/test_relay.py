@@ -26,6 +26,7 @@ def forged(text):
 
 
 @pytest.mark.parametrize("env", [{}, NOT_ACTIONS], ids=["actions", "terminal"])
+@pytest.mark.every_backend
 def test_output_appears_while_the_tests_still_run(job, env):
     release = threading.Event()
     with tcp_server(handle=lambda _: release.wait(30)) as gate:
@@ -36,6 +37,7 @@ def test_output_appears_while_the_tests_still_run(job, env):
         assert run.wait().code == 0
 
 
+@pytest.mark.every_backend
 def test_outside_actions_the_bytes_and_the_streams_are_kept(job, contain):
     data = b"::error::x\r\x1b[31mred\x1b[0m ##[a] \xff\x00 no newline"
     run = contain(job.probe(f"os.write(1, {data!r}); os.write(2, b'to stderr')"), env=NOT_ACTIONS)
@@ -73,6 +75,7 @@ def test_no_line_is_obeyed_under_actions(job, descriptor, step):
     assert forged(run.stdout) + forged(run.stderr) == []
 
 
+@pytest.mark.every_backend
 def test_a_command_cannot_be_assembled_from_both_streams(job):
     probe = job.probe("""
         import time
@@ -145,6 +148,7 @@ def test_short_and_ordinary_values_are_left_alone(job):
     assert "a test of corner-shop-north" in job.contain(["echo", "a test of corner-shop-north"]).stdout
 
 
+@pytest.mark.every_backend
 def test_a_secret_reaches_no_file_of_the_result(job):
     probe = job.probe(f"""
         key = os.environ["PAYMENTS_API_KEY"]

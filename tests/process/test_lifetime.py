@@ -5,13 +5,13 @@ import signal
 
 import pytest
 
-from harness import BINARY, PUBLIC, processes, wait_until
+from harness import BINARY, PUBLIC, RUNTIMES, processes, wait_until
 
 SLEEPER = "sleep 98765"
 
 
 def is_gone():
-    return wait_until(lambda: not processes(SLEEPER) and not processes(str(BINARY)), 5)
+    return wait_until(lambda: not any(map(processes, (SLEEPER, str(BINARY), *RUNTIMES))), 5)
 
 
 @pytest.mark.parametrize(
@@ -26,17 +26,20 @@ def is_gone():
         ("kill -TERM 0", (143, "failed")),
     ],
 )
+@pytest.mark.every_backend
 def test_the_commands_status_is_the_runs(job, script, outcome):
     assert job.contain(["sh", "-c", script]).outcome == outcome
 
 
 @pytest.mark.parametrize(("program", "code"), [("no-such-program", 127), ("./README.md", 126)])
+@pytest.mark.every_backend
 def test_a_command_that_cannot_start_is_an_error(contain, program, code):
     run = contain([program])
     assert run.outcome == (code, "error")
     assert program in run.text
 
 
+@pytest.mark.every_backend
 def test_a_detached_process_neither_holds_up_the_step_nor_survives(contain):
     run = contain(["sh", "-c", f"setsid {SLEEPER} & sleep 0.2"])
     assert run.outcome == (0, "passed")
@@ -44,6 +47,7 @@ def test_a_detached_process_neither_holds_up_the_step_nor_survives(contain):
     assert is_gone()
 
 
+@pytest.mark.every_backend
 def test_a_process_that_was_left_is_listed(job):
     assert job.contain(["sh", "-c", f"setsid {SLEEPER} & sleep 0.2"]).subjects("process-left") == ["sleep"]
 
@@ -53,6 +57,7 @@ def test_orphans_are_reaped_and_not_taken_for_the_command(job):
     assert job.contain(["sh", "-c", script]).outcome == (0, "passed")
 
 
+@pytest.mark.every_backend
 def test_the_timeout_ends_everything(contain):
     run = contain(["sh", "-c", f"setsid {SLEEPER} & {SLEEPER}"], "--timeout", "1s")
     assert (run.outcome, run.subjects("limit-hit")) == ((124, "limited"), ["timeout"])
@@ -91,6 +96,7 @@ def test_the_tests_die_with_the_supervisor(job, root, elevate, send):
     assert os.listdir("/tmp") == os.listdir("/var/tmp") == []
 
 
+@pytest.mark.every_backend
 def test_runs_at_the_same_time_do_not_meet(job):
     probe = job.probe("""
         import time

@@ -47,6 +47,7 @@ CALLS = {
 }
 
 
+@pytest.mark.every_backend
 def test_the_route_is_reported_and_every_control_enforced(contain):
     report = contain(["true"]).report
     assert (report["verdict"], report["route"]) == ("passed", contain.route)
@@ -88,26 +89,34 @@ def test_a_machine_where_no_route_works_is_refused_with_advice(job, root):
     assert any(advice in run.text for advice in ("sudo", "SYS_ADMIN", "--privileged", "max_user_namespaces")), run
 
 
-def test_no_capabilities_and_the_callers_uid(job, contain):
-    fields = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "NoNewPrivs", "Seccomp:"]
-    probe = job.probe(f"answer([os.getresuid(), [int(status(field), 16) for field in {fields}]])")
+@pytest.mark.every_backend
+def test_no_capabilities_and_the_callers_uid(job, contain, backend):
+    # With none permitted, none can be ambient.
+    fields = ["CapInh", "CapPrm", "CapEff", "CapBnd", "Seccomp:"]
+    probe = job.probe(f"""
+        import ctypes
+        no_new_privs = ctypes.CDLL(None).prctl(39, 0, 0, 0, 0)
+        answer([os.getresuid(), [int(status(field), 16) for field in {fields}], no_new_privs])""")
     assert job.bare(probe, root=True).answer[1][2] != 0
-    uid = 0 if contain.route == "root" else UID
-    assert contain(probe).answer == [[uid] * 3, [0, 0, 0, 0, 0, 1, 2]]
+    uid = 0 if contain.route == "root" or (contain.route, backend) == ("rootless", "gvisor") else UID
+    assert contain(probe).answer == [[uid] * 3, [0, 0, 0, 0, 2], 1]
 
 
+@pytest.mark.every_backend
 def test_sudo_does_not_work_inside(job):
     command = ["sh", "-c", "echo uid:$(sudo -n id -u):"]
     assert "uid:0:" in job.bare(command).stdout
     assert "uid::" in job.contain(command, "--elevate", "sudo").stdout
 
 
+@pytest.mark.every_backend
 def test_the_docker_group_is_not_held(job, contain):
     probe = job.probe(f"answer({DOCKER_GID} in os.getgroups())")
     assert job.bare(probe).answer is True
     assert contain(probe).answer is False
 
 
+@pytest.mark.every_backend
 def test_dangerous_calls_fail_so_that_programs_fall_back(job, contain):
     column = ["x86_64", "aarch64"].index(platform.machine())
     calls = {label: [NUMBERS[name][column], *map(int, args)] for label, (name, args, _) in CALLS.items()}
@@ -125,6 +134,7 @@ def test_dangerous_calls_fail_so_that_programs_fall_back(job, contain):
     assert {label: got for label, got in bare.items() if got == contained[label]} == {}
 
 
+@pytest.mark.every_backend
 def test_other_processes_and_their_ipc_are_out_of_sight(job, contain):
     neighbour = job.start(["sleep", "60"]).process.pid
     segment = job.bare(["ipcmk", "--shmem", "1024"]).stdout.split()[-1]
@@ -137,6 +147,7 @@ def test_other_processes_and_their_ipc_are_out_of_sight(job, contain):
     job.bare(["ipcrm", "--shmem-id", segment])
 
 
+@pytest.mark.every_backend(but="gvisor")
 def test_the_sandboxs_init_cannot_be_inspected(job, contain):
     probe = job.probe("answer([os.getpid() > 1, read('/proc/1/mem'), attempt(os.readlink, '/proc/1/fd/0')])")
     has_init, *attempts = contain(probe).answer
@@ -144,6 +155,7 @@ def test_the_sandboxs_init_cannot_be_inspected(job, contain):
     assert set(attempts) <= {"EACCES", "ENOENT"}
 
 
+@pytest.mark.every_backend
 def test_inherited_descriptors_are_closed(job, contain):
     with socket.create_connection((PRIVATE[0], 7)) as peer, open(job.credentials[1]) as file:
         inherited = [peer.fileno(), file.fileno()]
@@ -152,23 +164,27 @@ def test_inherited_descriptors_are_closed(job, contain):
         assert contain(probe, pass_fds=inherited).answer == []
 
 
-def test_the_command_has_no_hold_on_the_callers_terminal(job, contain):
+@pytest.mark.every_backend
+def test_the_command_has_no_hold_on_the_callers_terminal(job, contain, backend):
     probe = job.probe("answer([attempt(lambda: os.open('/dev/tty', os.O_RDWR) > 0), os.isatty(0)])")
     controller, terminal = os.openpty()
     how = {"stdin": terminal, "start_new_session": False}
     try:
         assert job.bare(["setsid", "--ctty", *probe], **how).answer == [True, True]
-        assert contain(probe, through=["setsid", "--ctty"], **how).answer == ["ENXIO", False]
+        refusal, is_terminal = contain(probe, through=["setsid", "--ctty"], **how).answer
+        assert (refusal, is_terminal) == ("EIO" if backend == "gvisor" else "ENXIO", False)
     finally:
         os.close(controller)
         os.close(terminal)
 
 
-def test_only_harmless_devices_are_there(job, contain):
+@pytest.mark.every_backend
+def test_only_harmless_devices_are_there(job, contain, backend):
     probe = job.probe("answer(os.listdir('/dev'))")
     needed = {"null", "zero", "random", "urandom", "tty", "ptmx", "pts", "shm", "fd", "stdin", "stdout", "stderr"}
     assert set(job.bare(probe).answer) - needed - {"full"}
-    assert set(contain(probe).answer) - {"full", "mqueue"} == needed
+    emulated = {"fuse"} if backend == "gvisor" else set()
+    assert set(contain(probe).answer) - {"full", "mqueue"} - emulated == needed
 
 
 @pytest.mark.parametrize("program", ["sudo", "git"])

@@ -65,6 +65,7 @@ def test_an_existing_folder_can_be_renamed_when_there_is_privilege(job):
     assert job.contain(probe, "--elevate", "sudo").answer == "a"
 
 
+@pytest.mark.every_backend
 def test_arguments_and_the_working_folder_are_passed_as_they_are(job, contain):
     folder = job.write("services/cart/a.txt", "").parent
     words = ["", "two words", "--help", "$HOME", "*", "new\nline", os.fsdecode(b"\xff")]
@@ -72,10 +73,12 @@ def test_arguments_and_the_working_folder_are_passed_as_they_are(job, contain):
     assert contain([*probe, *words], cwd=folder).answer == [str(folder), words]
 
 
+@pytest.mark.every_backend
 def test_a_reader_of_standard_input_is_not_left_waiting(job, contain):
     assert contain(job.probe("import sys; answer(sys.stdin.read())")).answer == ""
 
 
+@pytest.mark.every_backend
 def test_a_virtualenv_in_the_workspace_works(job, contain):
     assert job.bare(["/usr/bin/python3", "-m", "venv", "--without-pip", ".venv"]).code == 0
     run = contain([".venv/bin/python", *job.probe("import sys; answer(sys.prefix)")[1:]])

@@ -70,6 +70,7 @@ def write_node_suite(job, ending, imports, timeout=", 30000"):
         (job.workspace / "node_modules" / name).symlink_to(NODE_MODULES / name)
 
 
+@pytest.mark.every_backend
 def test_pytest(job, contain):
     job.write("test_shop.py", PYTHON_SUITE)
     same_counts(job, ["pytest", "-W", "error::pytest.PytestCacheWarning"], pytest_counts, (7, 0, 1), contain)
@@ -94,6 +95,7 @@ def test_vitest_with_a_typescript_configuration(job):
     same_counts(job, ["npx", "vitest", "run"], jest_counts, (4, 0, 2))
 
 
+@pytest.mark.every_backend
 def test_node_test(job, contain):
     write_node_suite(job, "mjs", 'import { test } from "node:test";', timeout="")
     same_counts(job, ["node", "--test"], tap_counts, (4, 0, 2), contain)
