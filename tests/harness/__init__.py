@@ -3,7 +3,7 @@
 from harness.far_side import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, PUBLIC_DNS, endpoint
 from harness.inside import SECRET
 from harness.job import BASE_SHA, BINARY, HEAD_SHA, HOME, MERGE_SHA, NODE_MODULES, PROJECT, RUST, TOOLS, UID
-from harness.observe import RUNTIMES, SLOWDOWN, obeyed, processes, wait_until
+from harness.observe import SLOWDOWN, obeyed, processes, runtimes, wait_until
 
 __all__ = [
     "BASE_SHA",
@@ -18,7 +18,6 @@ __all__ = [
     "PUBLIC",
     "PUBLIC6",
     "PUBLIC_DNS",
-    "RUNTIMES",
     "RUST",
     "SECRET",
     "SLOWDOWN",
@@ -27,5 +26,6 @@ __all__ = [
     "endpoint",
     "obeyed",
     "processes",
+    "runtimes",
     "wait_until",
 ]

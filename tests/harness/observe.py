@@ -14,8 +14,7 @@ COMMANDS = (
     "|error|warning|notice|debug|group|endgroup|echo|stop-commands"
 )
 COMMAND = re.compile(rf"^\s*::({COMMANDS})( .*?)?::|##\[({COMMANDS})( [^\]]*)?\]", re.IGNORECASE)
-# Every process that a backend starts has one of these in its command line.
-RUNTIMES = ("runsc ", "runsc-", "podman ", "conmon ")
+
 
 
 def obeyed(text):
@@ -32,6 +31,11 @@ def processes(text):
             if text in line:
                 found[int(entry.name)] = line
     return found
+
+
+def runtimes():
+    """The command lines of the lab's processes that belong to gVisor or Podman."""
+    return [line for line in processes("").values() if re.match(r"\S*(runsc|runc|podman|conmon)", line)]
 
 
 def wait_until(condition, seconds=15):

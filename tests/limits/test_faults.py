@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BINARY, PRIVATE, RUNTIMES, SLOWDOWN, processes, wait_until
+from harness import BINARY, PRIVATE, SLOWDOWN, processes, runtimes, wait_until
 from harness.servers import pong, tcp_server
 
 SLEEP = "sleep 7531"
@@ -25,7 +25,7 @@ def cancel(run, number=signal.SIGINT):
 
 def leftovers(route):
     scratch = [path for folder in (route.job.temp, Path("/var/tmp")) for path in folder.glob("contain-tests-run-*")]
-    running = [line for name in (SLEEP, str(BINARY), *RUNTIMES) for line in processes(name).values()]
+    running = [*processes(SLEEP).values(), *processes(str(BINARY)).values(), *runtimes()]
     return [*running, *route.service.groups_of_runs(), *scratch]
 
 

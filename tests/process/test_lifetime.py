@@ -5,13 +5,13 @@ import signal
 
 import pytest
 
-from harness import BINARY, PUBLIC, RUNTIMES, processes, wait_until
+from harness import BINARY, PUBLIC, processes, runtimes, wait_until
 
 SLEEPER = "sleep 98765"
 
 
 def is_gone():
-    return wait_until(lambda: not any(map(processes, (SLEEPER, str(BINARY), *RUNTIMES))), 5)
+    return wait_until(lambda: not (processes(SLEEPER) or processes(str(BINARY)) or runtimes()), 5)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ impl Reaper {
 
     fn wait(&mut self, supervisor: &Channel, mut census: Option<Census>) -> io::Result<Ending> {
         let (mut deadline, mut stopping, mut ending) = (None::<Instant>, false, Ending::default());
-        while self.reap(WaitOptions::NOHANG) {
+        while self.reap() {
             if census.as_mut().is_some_and(Census::finds_too_many_threads) {
                 (deadline, stopping, ending.had_too_many_threads) = (Some(Instant::now()), true, true);
             }
@@ -51,8 +51,7 @@ impl Reaper {
                 if !stopping {
                     ending.left = programs();
                 }
-                signal_namespace(libc::SIGKILL);
-                self.reap(WaitOptions::empty());
+                self.kill_all();
                 break;
             }
             let patience = patience.into_iter().chain(census.as_ref().map(|_| Census::INTERVAL)).min();
@@ -71,10 +70,22 @@ impl Reaper {
         Ok(Ending { status: self.status.ok_or(Errno::CHILD)?, ..ending })
     }
 
+    /// Again and again, since under gVisor a process that is being forked can miss the signal.
+    fn kill_all(&mut self) {
+        let patience = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+        signal_namespace(libc::SIGKILL);
+        while self.reap() {
+            if poll(&mut [PollFd::new(&self.children, PollFlags::IN)], Some(&patience)) == Ok(0) {
+                signal_namespace(libc::SIGKILL);
+            }
+            _ = rustix::io::read(&self.children, &mut [0; 1024]);
+        }
+    }
+
     /// Collects the dead, and says whether any child still lives.
-    fn reap(&mut self, options: WaitOptions) -> bool {
+    fn reap(&mut self) -> bool {
         loop {
-            match process::wait(options) {
+            match process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.command => {
                     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
                     self.status = code.map(|code| code as u8).or(self.status);
