@@ -1,7 +1,8 @@
 """With `--database-reset test`, each pytest test starts from the seed."""
 
-import pytest
 import textwrap
+
+import pytest
 
 RESET = ["--database", "DATABASE_URL", "--database-reset", "test"]
 # One connection for the whole session stands for a pool.

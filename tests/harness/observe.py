@@ -16,7 +16,6 @@ COMMANDS = (
 COMMAND = re.compile(rf"^\s*::({COMMANDS})( .*?)?::|##\[({COMMANDS})( [^\]]*)?\]", re.IGNORECASE)
 
 
-
 def obeyed(text):
     """The lines that GitHub's runner would take for workflow commands, if commands were never stopped."""
     return [line for line in re.split(r"\r\n|\r|\n", text) if COMMAND.search(line)]
