@@ -72,7 +72,7 @@ pub fn assemble(
             output: &String::from_utf8_lossy(&tails.join(&b'\n')),
             removed_variables: &prepared.removed_variables,
             policy,
-            route: finished.sandbox.route,
+            route: finished.sandbox.route(),
             is_hidden: &|path: &Path| !prepared.plan.shows(path) && path.exists(),
         }));
     }

@@ -31,11 +31,10 @@ use crate::audit::Audit;
 use crate::finding::Level;
 use crate::policy::{Backend, Policy, PolicyError};
 use crate::report::{self, Folder, Note, Report, Verdict};
-use crate::sandbox::{Caller, Cause, Failure, Route, Step};
+use crate::sandbox::{Caller, Cause, Failure, Route, Sandbox, Setup, Step};
 use crate::secrets::Redactor;
 use places::Places;
 pub use precheck::generated_tests;
-use supervise::Finished;
 
 pub enum Program {
     Words(Vec<OsString>),
@@ -121,14 +120,18 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
         Run { redactor: Arc::new(Redactor::new(&outer.0, &[])), outer, folder: None, report, can_print: true };
     let sandbox = run.contain(out, request).map_err(|failure| run.fail(&failure));
     run.conclude();
-    // Only now, since removing a large scratch folder must not delay the report.
+    // This waits, and a large scratch folder must not delay the report.
     drop(sandbox);
     run.report.exit_code
 }
 
 impl Run {
-    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Option<Finished>, Failure> {
+    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Option<Sandbox>, Failure> {
         let caller = Caller::current();
+        // First of all, so that it loads, and sudo does its work, while we plan.
+        let routes =
+            prepare::routes(request.as_ref().map_or(Elevate::Never, |request| request.elevate), &caller, &self.outer);
+        let setup = Setup::spawn(routes[0]);
         let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
         let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
         let folder =
@@ -157,10 +160,10 @@ impl Run {
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
         let facts =
             prepare::Facts { caller, outer: &self.outer, places: &places, out: &out, policy: &policy, set: &set };
-        let mut prepared = prepare::prepare(facts, request.program, request.runtime.as_deref())?;
+        let (mut prepared, begun) =
+            prepare::prepare(facts, request.program, request.runtime.as_deref(), (setup, routes))?;
         self.report.removed_variables.clone_from(&prepared.removed_variables);
 
-        let routes = prepare::routes(request.elevate, &prepared.plan.caller, &self.outer);
         let context = supervise::Context {
             policy: &policy,
             audit: &audit,
@@ -169,14 +172,14 @@ impl Run {
             places: &places,
             databases: &databases,
         };
-        let mut finished = supervise::supervise(&context, &mut prepared, &routes)?;
+        let mut finished = supervise::supervise(&context, &mut prepared, begun)?;
         self.can_print = !finished.output_is_stuck;
 
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
             self.fail(&failure);
         }
         precheck::add_to_report(scan, &mut self.report);
-        Ok(Some(finished))
+        Ok(Some(finished.dismiss()))
     }
 
     fn fail(&mut self, failure: &Failure) {

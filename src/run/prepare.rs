@@ -11,7 +11,8 @@ use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
 use crate::policy::{DatabaseReset, Name, Policy};
 use crate::sandbox::{
-    self, Backend, Caller, Cause, Failure, Membership, Plan, Route, Scratch, Search, Step, Surroundings,
+    self, Backend, Begun, Caller, Cause, Failure, Membership, Outline, Plan, Route, Scratch, Search, Setup, Step,
+    Surroundings,
 };
 use crate::secrets::{Decoys, Environment, looks_secret};
 use crate::sys::sockets::{self, Transport};
@@ -47,7 +48,8 @@ pub fn prepare(
     Facts { caller, outer, places, out, policy, set }: Facts<'_>,
     program: Program,
     runtime: Option<&Path>,
-) -> Result<Prepared, Failure> {
+    (setup, routes): (Result<Setup, Failure>, Vec<Route>),
+) -> Result<(Prepared, Begun), Failure> {
     let job = outer.text("GITHUB_WORKSPACE").and_then(|folder| Path::new(folder).canonicalize().ok());
     let checkouts = [&places.workspace, places.repository_root(), job.as_ref().unwrap_or(&places.workspace)];
     let search = Search { path: outer.text("PATH").map(OsStr::new), checkouts: &checkouts };
@@ -61,6 +63,15 @@ pub fn prepare(
         Beneath::open(&scratch).map(|folder| sandbox::disk::free_space(&folder)).step("measure the free disk space")?;
     let budget =
         Budget::new(&policy.limits, machine_memory(&Membership::current(&mount_table)), on_disk.then_some(free_disk));
+    let scratch = Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) };
+    let outline = Outline {
+        backend: backend.clone(),
+        caller: caller.clone(),
+        scratch: scratch.clone(),
+        caps: budget.caps.clone(),
+        near_networks: policy.network.preset.ranges().iter().map(ToString::to_string).collect(),
+    };
+    let begun = Begun::new(setup, routes, outline);
 
     let is_allowed =
         |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name);
@@ -98,7 +109,7 @@ pub fn prepare(
         outer: &outer.0,
         passed: &environment.passed,
         credential_paths: &environment.credential_paths,
-        private: &[&scratch, out, &out.join("events.jsonl")],
+        private: &[&scratch.path, out, &out.join("events.jsonl")],
         generated,
         hooks_folder: (hooks::WRITABLE_FOLDER, HOOKS_SCRATCH),
     })?;
@@ -110,7 +121,6 @@ pub fn prepare(
     }
     let plan = Plan {
         network_settings: network_settings(&caller),
-        near_networks: policy.network.preset.ranges().iter().map(ToString::to_string).collect(),
         caller,
         command,
         environment: variables.into_iter().collect(),
@@ -119,10 +129,10 @@ pub fn prepare(
         writable_only: view.writable_only,
         mounts: view.mounts.into_iter().chain(backend.mounts()).collect(),
         backend,
-        scratch: Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) },
+        scratch,
         caps: budget.caps.clone(),
     };
-    Ok(Prepared {
+    let prepared = Prepared {
         decoys,
         plan,
         budget,
@@ -132,7 +142,8 @@ pub fn prepare(
         database_files: Vec::new(),
         removed_variables: environment.removed,
         stripped_secrets,
-    })
+    };
+    Ok((prepared, begun))
 }
 
 fn command_line(program: Program, generated: &mut Vec<(PathBuf, String)>) -> Vec<OsString> {

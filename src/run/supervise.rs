@@ -21,7 +21,7 @@ use crate::attribution::Outcomes;
 use crate::audit::Audit;
 use crate::gateway::{Gateway, Proxies};
 use crate::policy::Policy;
-use crate::sandbox::{Cause, Ending, Failure, Inside, Route, Sandbox, Step};
+use crate::sandbox::{Begun, Cause, Ending, Failure, Inside, Sandbox, Step};
 use crate::secrets::Redactor;
 use crate::sys::sockets;
 
@@ -68,6 +68,12 @@ pub struct Finished {
 }
 
 impl Finished {
+    pub fn dismiss(self) -> Sandbox {
+        drop(self.inside);
+        self.sandbox.dismiss();
+        self.sandbox
+    }
+
     /// The runtime shares the tests' caps, so one that is hit may kill it too.
     fn account_for_a_lost_runtime(&mut self) {
         let lost = self.ending.as_mut().and_then(|ending| ending.lost.take());
@@ -77,25 +83,21 @@ impl Finished {
     }
 }
 
-pub fn supervise(context: &Context<'_>, prepared: &mut Prepared, routes: &[Route]) -> Result<Finished, Failure> {
+pub fn supervise(context: &Context<'_>, prepared: &mut Prepared, begun: Begun) -> Result<Finished, Failure> {
     // Each relayed connection takes two descriptors.
     let limit = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the event loop")?;
-    tokio::task::LocalSet::new().block_on(&runtime, run_with_databases(context, prepared, routes))
+    tokio::task::LocalSet::new().block_on(&runtime, run_with_databases(context, prepared, begun))
 }
 
-async fn run_with_databases(
-    context: &Context<'_>,
-    prepared: &mut Prepared,
-    routes: &[Route],
-) -> Result<Finished, Failure> {
+async fn run_with_databases(context: &Context<'_>, prepared: &mut Prepared, begun: Begun) -> Result<Finished, Failure> {
     let mut signals = Signals::new().step("catch signals")?;
     let mut databases = Databases::default();
     let result = async {
         databases.open(context, &prepared.plan.scratch.path, &mut signals).await?;
         databases.apply(prepared);
-        run(context, prepared, routes, &databases, &mut signals).await
+        run(context, prepared, begun, &databases, &mut signals).await
     };
     match result.await {
         Ok(mut finished) => {
@@ -121,14 +123,14 @@ async fn run_with_databases(
 async fn run(
     context: &Context<'_>,
     prepared: &Prepared,
-    routes: &[Route],
+    begun: Begun,
     databases: &Databases,
     signals: &mut Signals,
 ) -> Result<Finished, Failure> {
     let (sender, news) = mpsc::unbounded_channel();
     let streams = Streams::new(context.outer.under_actions()).step("create the command's pipes")?;
     let wait = async |socket: BorrowedFd<'_>| signals.or_readable(socket).await;
-    let built = Sandbox::build(&prepared.plan, routes, streams.ends().map(AsFd::as_fd), wait);
+    let built = begun.build(&prepared.plan, streams.ends().map(AsFd::as_fd), wait);
     let (sandbox, inside, (wiring, probes)) = built.await?;
     databases.deliver(&inside)?;
     let attribution = observe::attribution(context, prepared, &inside, probes).step("start the observers")?;

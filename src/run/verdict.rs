@@ -41,7 +41,7 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
             .controls
             .extend(enforced.map(|yes| (name.into(), if yes { Control::Enforced } else { Control::Unavailable })));
     }
-    report.route = Some(finished.sandbox.route.name().into());
+    report.route = Some(finished.sandbox.route().name().into());
     report.usage = Some(Usage {
         wall_seconds: finished.wall_time.as_millis() as f64 / 1000.0,
         cpu_seconds: finished.used.cpu_time.as_millis() as f64 / 1000.0,

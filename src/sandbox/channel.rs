@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup::Meters;
 use super::failure::Failure;
-use super::plan::Plan;
+use super::plan::{Outline, Plan};
 
 const MOST_DESCRIPTORS: usize = 32;
 const LARGEST_MESSAGE: u32 = 64 << 20;
@@ -39,8 +39,8 @@ impl Route {
 
 #[derive(Serialize, Deserialize)]
 pub enum ToSetup {
-    /// Comes with the command's three standard streams and init's channel.
-    Run { route: Route, plan: Box<Plan> },
+    /// Comes with init's channel, whose first message is the [`Plan`] with the command's three standard streams.
+    Run { route: Route, outline: Box<Outline> },
     /// Removes what a killed setup stage left.
     Sweep { scratch: PathBuf, uid: u32 },
 }

@@ -1,23 +1,20 @@
 //! The supervisor's side of a sandbox: finds a route to privilege, starts the setup stage, and talks to init.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
+
+use serde::Serialize;
 
 use super::cgroup::Meters;
 use super::channel::{Channel, Ending, FromSetup, InitDone, InitReady, OtherKernel, Route, ToInit, ToSetup};
 use super::claim::Claim;
 use super::failure::{Cause, Failure, Step};
-use super::plan::Plan;
-use super::{scratch, stage};
+use super::plan::{Outline, Plan};
+use super::scratch;
+use super::setup_process::Setup;
 use crate::sys::Beneath;
 use crate::sys::wiring::{self, Probes, Wiring};
-
-/// Never looked up on the `PATH`, which may lead into the checkout.
-const SUDO: [&str; 4] = ["/usr/bin/sudo", "/bin/sudo", "/usr/local/bin/sudo", "/run/wrappers/bin/sudo"];
 
 const HOW_TO_GRANT: &str = "The sandbox needs one of these:
   - root with CAP_SYS_ADMIN and CAP_NET_ADMIN: in a container job add `options: --privileged`, in a pod \
@@ -41,71 +38,99 @@ pub struct Inside {
 
 /// Dropping it kills what runs in it, and waits until nothing of it is left.
 pub struct Sandbox {
-    pub route: Route,
     setup: Setup,
     init: Channel,
     scratch: Claim,
     uid: u32,
 }
 
-impl Sandbox {
+/// A sandbox whose namespaces, cgroups and network are being made while the rest of its plan is decided.
+pub struct Begun {
+    outline: Outline,
+    first: Result<Sandbox, Failure>,
+    routes: Vec<Route>,
+}
+
+type Built = (Sandbox, Inside, (Wiring, Probes));
+
+impl Begun {
+    /// `setup` was started on the first of the routes.
+    pub fn new(setup: Result<Setup, Failure>, routes: Vec<Route>, outline: Outline) -> Self {
+        Self { first: setup.and_then(|setup| Sandbox::begin(setup, &outline)), outline, routes }
+    }
+
     /// Builds the sandbox on the first route that works. Every route gives the same isolation.
     ///
     /// A runtime may be slow to start, so `until_readable` does the waiting, and may give up.
     pub async fn build(
+        self,
         plan: &Plan,
-        routes: &[Route],
         streams: [BorrowedFd<'_>; 3],
         mut until_readable: impl AsyncFnMut(BorrowedFd<'_>) -> Result<(), Failure>,
-    ) -> Result<(Self, Inside, (Wiring, Probes)), Failure> {
-        let mut refusals = String::new();
-        for &route in routes {
-            match Self::attempt(plan, route, streams, &mut until_readable).await {
+    ) -> Result<Built, Failure> {
+        let (mut first, mut refusals) = (Some(self.first), String::new());
+        for route in self.routes {
+            let begun = first.take().unwrap_or_else(|| Sandbox::begin(Setup::spawn(route)?, &self.outline));
+            match async { begun?.complete(plan, streams, &mut until_readable).await }.await {
                 Err(Failure { cause: Cause::Privilege, text }) => refusals += &format!("\n  {}: {text}", route.name()),
                 outcome => return outcome,
             }
         }
         Err(Failure::new(Cause::Privilege, format!("no sandbox can be built here.{refusals}\n{HOW_TO_GRANT}")))
     }
+}
 
-    async fn attempt(
-        plan: &Plan,
-        route: Route,
-        streams: [BorrowedFd<'_>; 3],
-        until_readable: &mut impl AsyncFnMut(BorrowedFd<'_>) -> Result<(), Failure>,
-    ) -> Result<(Self, Inside, (Wiring, Probes)), Failure> {
-        let setup = Setup::spawn(route)?;
+/// A stage that has gone is no error here: its answer, or the lack of one, says why it went.
+fn send_plan(channel: &Channel, plan: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> Result<(), Failure> {
+    match channel.send(plan, descriptors) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            let text = format!("cannot plan the sandbox: {error}; rename the file or folder whose name is not UTF-8");
+            Err(Failure::new(Cause::Other, text))
+        }
+        sent => {
+            sent.unwrap_or_else(|_| channel.hang_up());
+            Ok(())
+        }
+    }
+}
+
+impl Sandbox {
+    fn begin(setup: Setup, outline: &Outline) -> Result<Self, Failure> {
         let (init, inits_end) = Channel::pair().step("create a socket")?;
-        let parent = &plan.scratch.path;
+        let parent = &outline.scratch.path;
         let scratch =
             Claim::new(parent, 0o700).step(format_args!("create a scratch folder in {}", parent.display()))?;
-        let mut plan = Box::new(plan.clone());
-        plan.scratch.path.clone_from(&scratch.path);
-        let mut sandbox = Self { route, setup, init, scratch, uid: plan.caller.uid };
-        let sent =
-            sandbox.setup.channel.send(&ToSetup::Run { route, plan }, &[&streams[..], &[inits_end.as_fd()]].concat());
-        drop(inits_end);
-        if let Some(error) = sent.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
-            let text = format!("cannot plan the sandbox: {error}; rename the file or folder whose name is not UTF-8");
-            return Err(Failure::new(Cause::Other, text));
-        }
-        if sent.is_ok() {
-            until_readable(sandbox.setup.channel.as_fd()).await?;
-        }
-        let ((meters, is_traced), mut sockets) = match sent.and_then(|()| sandbox.setup.channel.receive::<FromSetup>())
-        {
+        let mut outline = Box::new(outline.clone());
+        outline.scratch.path.clone_from(&scratch.path);
+        let sandbox = Self { setup, init, scratch, uid: outline.caller.uid };
+        send_plan(&sandbox.setup.channel, &ToSetup::Run { route: sandbox.route(), outline }, &[inits_end.as_fd()])?;
+        Ok(sandbox)
+    }
+
+    async fn complete(
+        mut self,
+        plan: &Plan,
+        streams: [BorrowedFd<'_>; 3],
+        until_readable: &mut impl AsyncFnMut(BorrowedFd<'_>) -> Result<(), Failure>,
+    ) -> Result<Built, Failure> {
+        send_plan(&self.init, plan, &streams)?;
+        until_readable(self.setup.channel.as_fd()).await?;
+        let ((meters, is_traced), mut sockets) = match self.setup.channel.receive::<FromSetup>() {
             Ok((meters, sockets)) => (meters?, sockets),
-            Err(_) => return Err(sandbox.setup.last_words()),
+            Err(_) => return Err(self.setup.last_words()),
         };
         let trace = is_traced.then(|| sockets.split_off(sockets.len().saturating_sub(2)).try_into().ok()).flatten();
-        let (skipped, mut folders) =
-            sandbox.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
+        let (skipped, mut folders) = self.init.receive::<InitReady>().step("hear from the sandbox's first process")?;
         let other_kernel = OtherKernel::split_off(&mut folders);
         let skipped = skipped?;
         let parts = <[OwnedFd; 3]>::try_from(folders).ok().zip(wiring::from_descriptors(sockets));
         let (folders, wiring) = parts.ok_or(io::ErrorKind::InvalidData).step("receive the sandbox's descriptors")?;
         let [workspace, scratch, proc] = folders.map(Beneath::from);
-        Ok((sandbox, Inside { workspace, scratch, proc, other_kernel, meters, skipped, trace }, wiring))
+        Ok((self, Inside { workspace, scratch, proc, other_kernel, meters, skipped, trace }, wiring))
+    }
+
+    pub fn route(&self) -> Route {
+        self.setup.route
     }
 
     pub fn start(&self) -> Result<(), Failure> {
@@ -127,76 +152,25 @@ impl Sandbox {
             |_| Failure::new(Cause::Other, "the run was interrupted: one of the sandbox's own processes was killed");
         self.init.receive::<InitDone>().map_err(lost)?.0
     }
+
+    /// Has it taken down in the background.
+    pub fn dismiss(&self) {
+        self.init.hang_up();
+        self.setup.channel.hang_up();
+    }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.init.hang_up();
+        self.dismiss();
         self.setup.finish();
         // Setup removes the scratch folder last, so if that is still there, setup was killed or never ran.
         if std::fs::remove_dir(&self.scratch.path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
             _ = self.scratch.folder.unlock();
-            if let Ok(mut sweeper) = Setup::spawn(self.route) {
+            if let Ok(sweeper) = Setup::spawn(self.route()) {
                 _ = sweeper.channel.send(&ToSetup::Sweep { scratch: self.scratch.path.clone(), uid: self.uid }, &[]);
-                sweeper.finish();
             }
             _ = scratch::remove(&self.scratch.path);
         }
-    }
-}
-
-/// Starts this program again on `route`, with one argument and an empty environment.
-pub fn this_program(route: Route, argument: &str) -> Result<Command, Failure> {
-    let mut command = if route == Route::Sudo {
-        let sudo = SUDO.iter().map(Path::new).find(|path| path.exists());
-        let mut command = Command::new(sudo.ok_or_else(|| Failure::new(Cause::Privilege, "sudo is not installed"))?);
-        command.args(["-n", "--"]).arg(std::env::current_exe().step("find this program's path")?);
-        command
-    } else {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(std::env::current_exe().unwrap_or_default());
-        command
-    };
-    command.arg(argument).env_clear().current_dir("/");
-    // Either way a Ctrl-C reaches it only through us. sudo would also take over a terminal that it found.
-    if route == Route::Sudo {
-        crate::sys::process::detach_from_terminal(&mut command);
-    } else {
-        command.process_group(0);
-    }
-    Ok(command)
-}
-
-struct Setup {
-    process: Child,
-    channel: Channel,
-}
-
-impl Setup {
-    fn spawn(route: Route) -> Result<Self, Failure> {
-        let mut command = this_program(route, stage::ARGUMENT)?;
-        let (channel, its_end) = Channel::pair().step("create a socket")?;
-        command.stdin(OwnedFd::from(its_end)).stdout(Stdio::null()).stderr(Stdio::piped());
-        Ok(Self { process: command.spawn().step("start the setup stage")?, channel })
-    }
-
-    /// Why a setup stage that never answered has ended: as a rule, sudo refused.
-    fn last_words(&mut self) -> Failure {
-        // One that is still alive keeps its standard error open until we hang up.
-        self.channel.hang_up();
-        let mut words = String::new();
-        self.process.stderr.take().into_iter().for_each(|stderr| _ = stderr.take(4096).read_to_string(&mut words));
-        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
-        Failure::new(
-            Cause::Privilege,
-            if words.is_empty() { "the setup stage ended without a word".into() } else { words },
-        )
-    }
-
-    fn finish(&mut self) {
-        self.channel.hang_up();
-        // The stage goes on even if sudo has been killed, so wait for its socket as well.
-        while self.channel.receive::<FromSetup>().is_ok() {}
-        _ = self.process.wait();
     }
 }

@@ -13,6 +13,7 @@ mod launch;
 pub mod meter;
 mod plan;
 mod scratch;
+mod setup_process;
 pub mod stage;
 mod view;
 
@@ -23,7 +24,8 @@ pub use channel::{Ending, Route};
 pub use claim::Claim;
 pub use failure::{Cause, Failure, Step};
 pub use git::Repository;
-pub use launch::{Inside, Sandbox, this_program};
-pub use plan::{Caller, Cap, Caps, Plan, Scratch};
+pub use launch::{Begun, Inside, Sandbox};
+pub use plan::{Caller, Cap, Caps, Outline, Plan, Scratch};
 pub use scratch::choose_parent as choose_scratch_parent;
+pub use setup_process::{Setup, this_program};
 pub use view::{Surroundings, decide as decide_view};

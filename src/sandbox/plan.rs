@@ -24,6 +24,15 @@ pub struct Plan {
     pub caps: Caps,
     /// Settings of the sandbox's own network namespace: a path under `/proc/sys/net`, and its value.
     pub network_settings: Vec<(String, String)>,
+}
+
+/// The part of a plan that is decided first, and all that the setup stage needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outline {
+    pub backend: Backend,
+    pub caller: Caller,
+    pub scratch: Scratch,
+    pub caps: Caps,
     /// The networks whose traffic gets a lane of its own. The gateway judges everything, whichever lane it comes by.
     pub near_networks: Vec<String>,
 }

@@ -58,8 +58,9 @@ impl Beneath {
     pub fn make_folder(&self, path: &Path, mode: u32) -> io::Result<Self> {
         match (self.folder(path), path.parent().zip(path.file_name())) {
             (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
-                let parent = self.make_folder(parent, 0o755)?;
-                match fs::mkdirat(&parent, name, Mode::from_raw_mode(mode)) {
+                let made = (!parent.as_os_str().is_empty()).then(|| self.make_folder(parent, 0o755)).transpose()?;
+                let parent = made.as_ref().unwrap_or(self);
+                match fs::mkdirat(parent, name, Mode::from_raw_mode(mode)) {
                     // Parallel runs keep their outputs in the same folders.
                     Ok(()) | Err(Errno::EXIST) => parent.folder(Path::new(name)),
                     Err(error) => Err(error.into()),

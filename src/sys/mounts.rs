@@ -15,6 +15,11 @@ pub fn restrict(mount: impl AsFd, restrictions: MountAttrFlags, recursive: bool)
     set_attributes(mount, [restrictions.bits().into(), 0, 0, 0], recursive)
 }
 
+/// The mounts beneath it stay as they are.
+pub fn make_writable(mount: impl AsFd) -> io::Result<()> {
+    set_attributes(mount, [0, MountAttrFlags::MOUNT_ATTR_RDONLY.bits().into(), 0, 0], false)
+}
+
 /// Makes a mount that is not yet attached show its files' owners as this user namespace maps them.
 pub fn map_owners(mount: impl AsFd, namespace: impl AsFd) -> io::Result<()> {
     let namespace = namespace.as_fd().as_raw_fd() as u64;

@@ -12,9 +12,16 @@ use super::{command, keeper, root};
 use crate::sandbox::cgroup::Cgroups;
 use crate::sandbox::channel::{Channel, InitDone, InitReady, Route, ToInit};
 use crate::sandbox::failure::{Cause, Failure, Step};
-use crate::sandbox::plan::Plan;
+use crate::sandbox::plan::{Plan, Scratch};
 use crate::sys::privilege;
 use crate::sys::process::{enter_new_namespaces, signal_descriptor};
+
+/// What init has from the setup stage.
+pub struct Inherited<'a> {
+    pub route: Route,
+    pub scratch: &'a Scratch,
+    pub user_namespace: Option<OwnedFd>,
+}
 
 pub struct Context<'a> {
     pub route: Route,
@@ -57,44 +64,71 @@ impl Context<'_> {
 }
 
 /// `setup` is there if the backend has a runtime.
-pub fn main(context: Context<'_>, cgroups: Cgroups, supervisor: &Channel, setup: Option<Channel>) {
-    let outcome = prepare(&context).and_then(|view| match context.plan.backend.runtime().zip(setup) {
-        Some((runtime, setup)) => keeper::keep(runtime, context, cgroups, view, [supervisor, &setup]),
-        None => run(context, cgroups, view, supervisor),
-    });
-    _ = match outcome {
+pub fn main(inherited: Inherited<'_>, cgroups: Cgroups, supervisor: &Channel, setup: Option<Channel>) {
+    _ = match serve(inherited, cgroups, supervisor, setup) {
         Ok(done) => supervisor.send(&done, &[]),
         Err(failure) => supervisor.send(&InitReady::Err(failure), &[]),
     };
 }
 
-fn prepare(context: &Context<'_>) -> Result<root::View, Failure> {
+/// Fails if the sandbox never gets ready.
+fn serve(
+    Inherited { route, scratch, user_namespace }: Inherited<'_>,
+    cgroups: Cgroups,
+    supervisor: &Channel,
+    setup: Option<Channel>,
+) -> Result<InitDone, Failure> {
+    detach()?;
+    let (plan, streams) = supervisor.receive::<Plan>().step("receive the plan")?;
+    let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive the command's streams")?;
+    let plan = &Plan { scratch: scratch.clone(), ..plan };
+    let context = Context { route, plan, user_namespace, streams, is_in_runtime: false };
+    let view = root::build(route, plan)?;
+    match plan.backend.runtime().zip(setup) {
+        Some((runtime, setup)) => keeper::keep(runtime, context, cgroups, view, [supervisor, &setup]),
+        None => run(context, cgroups, view, supervisor),
+    }
+}
+
+fn detach() -> Result<(), Failure> {
     // The supervisor learns of setup's death from its socket closing, so our copies of that must go.
     let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
     rustix::stdio::dup2_stdin(&null)
         .and_then(|()| rustix::stdio::dup2_stderr(&null))
         .and_then(|()| rustix::stdio::dup2_stdout(&null))
         .step("detach from the setup stage")?;
-    enter_new_namespaces(UnshareFlags::NEWNS | UnshareFlags::NEWIPC).step("create mount and ipc namespaces")?;
-    root::build(context.route, context.plan)
+    enter_new_namespaces(UnshareFlags::NEWNS | UnshareFlags::NEWIPC).step("create mount and ipc namespaces")
 }
 
-/// Fails if the sandbox never gets ready.
 fn run(context: Context<'_>, cgroups: Cgroups, view: root::View, supervisor: &Channel) -> Result<InitDone, Failure> {
     let proc = view.enter()?;
     view.announce(supervisor, [proc.into()])?;
+    let waiting = confine_command(context, cgroups);
     match supervisor.receive().step("wait for the start")? {
-        (ToInit::Start, _) => Ok(launch(context, cgroups).and_then(|reaper| reaper.supervise(supervisor, None))),
+        (ToInit::Start, _) => {
+            Ok(waiting.and_then(Waiting::start).and_then(|reaper| reaper.supervise(supervisor, None)))
+        }
         (ToInit::Stop { signal, .. }, _) => Err(Failure::new(Cause::Cancelled(signal), "the run was stopped")),
     }
 }
 
-pub fn launch(context: Context<'_>, cgroups: Cgroups) -> Result<Reaper, Failure> {
+/// The command's process, which has run nothing of the user's yet.
+pub struct Waiting {
+    launch: command::Launch,
+    children: OwnedFd,
+}
+
+impl Waiting {
+    pub fn start(self) -> Result<Reaper, Failure> {
+        Ok(Reaper::new(self.launch.confirm()?, self.children))
+    }
+}
+
+pub fn confine_command(context: Context<'_>, cgroups: Cgroups) -> Result<Waiting, Failure> {
     // gVisor does not shield its pid 1 from signals, so all that can be are caught.
     let children = signal_descriptor(&Vec::from_iter(1..=64)).step("watch for children")?;
     context.resume_own_identity();
     let launch = command::spawn(&context, &cgroups)?;
     context.become_harmless()?;
-    drop((context, cgroups));
-    Ok(Reaper::new(launch.confirm()?, children))
+    Ok(Waiting { launch, children })
 }

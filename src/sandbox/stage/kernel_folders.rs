@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{self, FileType, Mode, OFlags};
-use rustix::mount::{MountAttrFlags, OpenTreeFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{MountAttrFlags, OpenTreeFlags, mount_bind};
 
 use super::mounting::{HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, new_mount, open_source, tmpfs};
 use crate::sandbox::plan::Plan;
 use crate::sys::Beneath;
-use crate::sys::mounts::restrict;
+use crate::sys::mounts::{make_writable, restrict};
 
 const INERT: MountAttrFlags = HARMLESS.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 const PROC_READ_ONLY: [&str; 9] =
@@ -49,10 +50,6 @@ pub fn plain_proc(place: &impl AsFd, plan: &Plan) -> io::Result<Beneath> {
 
 pub fn proc(place: &Beneath, plan: &Plan) -> io::Result<()> {
     let proc = plain_proc(place, plan)?;
-    let present = |name: &&str| match proc.open_with(Path::new(name), OFlags::PATH, Mode::empty()) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        opened => Some(opened),
-    };
     // Their owner may change the modes of these entries, and the kernel keeps one mode for the whole machine.
     let mut owned = Vec::new();
     if plan.caller.uid == 0 {
@@ -62,15 +59,17 @@ pub fn proc(place: &Beneath, plan: &Plan) -> io::Result<()> {
     }
     let read_only =
         if owned.is_empty() { PROC_READ_ONLY.into() } else { Vec::from_iter(owned.iter().map(String::as_str)) };
-    for entry in read_only.iter().filter_map(present) {
-        let entry = entry?;
-        attach(copy_mount(&entry, INERT | READ_ONLY)?, &entry)?;
+    // By name and all sealed at once, since there are dozens. No name in a fresh `/proc` is anybody's choice.
+    rustix::process::fchdir(&proc)?;
+    let covers = read_only.into_iter().map(|name| (name, name)).chain(PROC_BLANK.map(|name| ("/dev/null", name)));
+    for (source, name) in covers {
+        match mount_bind(source, name) {
+            Err(Errno::NOENT) if fs::statat(&proc, name, AtFlags::SYMLINK_NOFOLLOW).is_err() => {}
+            bound => bound?,
+        }
     }
-    let null = open_source(Path::new("/dev/null"))?;
-    for entry in PROC_BLANK.iter().filter_map(present) {
-        attach(copy_mount(&null, READ_ONLY)?, &entry?)?;
-    }
-    Ok(())
+    restrict(&proc, READ_ONLY, true)?;
+    make_writable(&proc)
 }
 
 pub fn sys(place: &Beneath) -> io::Result<()> {

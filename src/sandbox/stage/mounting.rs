@@ -24,8 +24,11 @@ pub fn make_file(base: &Beneath, path: &Path, access: OFlags) -> io::Result<Owne
     {
         return Ok(existing);
     }
-    base.make_folder(path.parent().unwrap_or(path), 0o755)?;
-    base.open_with(path, access | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(0o644))
+    let create = || base.open_with(path, access | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(0o644));
+    create().or_else(|error| match error.kind() {
+        io::ErrorKind::NotFound => base.make_folder(path.parent().unwrap_or(path), 0o755).and_then(|_| create()),
+        _ => Err(error),
+    })
 }
 
 /// A script becomes executable.

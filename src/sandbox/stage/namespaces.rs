@@ -10,18 +10,18 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space}
 use crate::sandbox::backend::{Subordinate, unchanged};
 use crate::sandbox::channel::{Channel, Route};
 use crate::sandbox::failure::{Cause, Failure, Step};
-use crate::sandbox::plan::{Caller, Plan};
+use crate::sandbox::plan::{Caller, Outline};
 use crate::sys::privilege::become_user;
 use crate::sys::process::{Fork, enter_new_namespaces, exit, fork};
 
 /// Enters a new network namespace, and makes the next child pid 1 of a new pid namespace. Returns a user namespace
 /// that the sandbox's processes must join before they drop their capabilities.
-pub fn enter(route: Route, plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
-    let caller = &plan.caller;
+pub fn enter(route: Route, outline: &Outline) -> Result<Option<OwnedFd>, Failure> {
+    let caller = &outline.caller;
     let entered = || {
         let to_join = match route {
             Route::Root => enter_new_namespaces(UnshareFlags::NEWNET).step("create a network namespace").map(|()| None),
-            Route::Rootless => match plan.backend.runtime().map_or(Ok(None), |runtime| runtime.extra_ids())? {
+            Route::Rootless => match outline.backend.runtime().map_or(Ok(None), |runtime| runtime.extra_ids())? {
                 Some(extra) => enter_with_ids(caller, &extra).map(|()| None),
                 None => enter_unprivileged(caller).map(|()| None),
             },

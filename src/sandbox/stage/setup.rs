@@ -16,7 +16,7 @@ use crate::sandbox::cgroup::{Cgroups, Membership, Share};
 use crate::sandbox::channel::{Channel, FromSetup, Route, ToSetup};
 use crate::sandbox::claim::Claim;
 use crate::sandbox::failure::{Failure, Step};
-use crate::sandbox::plan::Plan;
+use crate::sandbox::plan::Outline;
 use crate::sandbox::scratch;
 use crate::sys::mounts;
 use crate::sys::process::{Fork, exit, fork, signal_descriptor};
@@ -44,19 +44,19 @@ fn serve() -> io::Result<()> {
     let mounts = mounts::table()?;
     let membership = Membership::current(&mounts);
     match request {
-        ToSetup::Run { route, plan } => {
+        ToSetup::Run { route, outline } => {
             // A signal to all of our processes must end the run in order, through the supervisor.
             let _ignored = signal_descriptor(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
             let mut run = Run { cgroups: Cgroups::default(), init: None, kept_open: None, tracer: None };
-            match run.start(route, &plan, &membership, descriptors) {
-                Ok(()) => sweep(&membership, &plan.scratch.path, plan.caller.uid),
+            match run.start(route, &outline, &membership, descriptors) {
+                Ok(()) => sweep(&membership, &outline.scratch.path, outline.caller.uid),
                 Err(failure) => _ = supervisor().and_then(|channel| channel.send(&FromSetup::Err(failure), &[])),
             }
             let parent = process::getppid().and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
             wait_for_the_supervisor(parent.as_ref());
             run.end();
             wait_for_the_supervisor(None);
-            scratch::remove(&plan.scratch.path)
+            scratch::remove(&outline.scratch.path)
         }
         ToSetup::Sweep { scratch, uid } => {
             sweep(&membership, &scratch, uid);
@@ -92,32 +92,30 @@ impl Run {
     fn start(
         &mut self,
         route: Route,
-        plan: &Plan,
+        outline: &Outline,
         membership: &Membership<'_>,
         descriptors: Vec<OwnedFd>,
     ) -> Result<(), Failure> {
-        let [stdin, stdout, stderr, channel] =
-            descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive the command's streams")?;
-        let has_runtime = plan.backend.runtime().is_some();
-        let user_namespace = namespaces::enter(route, plan)?;
-        self.cgroups.apply(membership, &plan.caps, if has_runtime { WHILE_STARTING } else { Share::default() })?;
+        let [channel] = descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive a socket")?;
+        let has_runtime = outline.backend.runtime().is_some();
+        let user_namespace = namespaces::enter(route, outline)?;
+        self.cgroups.apply(membership, &outline.caps, if has_runtime { WHILE_STARTING } else { Share::default() })?;
         let (keeper, keepers_end) = has_runtime.then(Channel::pair).transpose().step("create a socket")?.unzip();
         match fork().step("start the sandbox's first process")? {
             Fork::Parent(pid) => self.init = Some(pid),
             Fork::Child => {
                 drop(keeper);
-                let streams = [stdin, stdout, stderr];
-                let context = init::Context { route, plan, user_namespace, streams, is_in_runtime: false };
-                init::main(context, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end);
+                let inherited = init::Inherited { route, scratch: &outline.scratch, user_namespace };
+                init::main(inherited, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end);
                 exit(0)
             }
         }
-        drop((stdin, stdout, stderr, channel, keepers_end));
-        let (descriptors, firewall) = network::build(&plan.near_networks)?;
+        drop((channel, keepers_end));
+        let (descriptors, firewall) = network::build(&outline.near_networks)?;
         self.kept_open = Some(firewall);
 
         let pid_namespace = match keeper {
-            Some(keeper) => self.await_runtime(&keeper, plan)?,
+            Some(keeper) => self.await_runtime(&keeper, outline)?,
             None => File::open("/proc/self/ns/pid_for_children").ok(),
         };
         // Only an observer: without it the run goes on, and the report says so.
@@ -132,16 +130,16 @@ impl Run {
 
     /// Lets the runtime start, then leaves the tests their caps on top of what it holds. Gives their pid namespace, if
     /// it is one of this kernel's.
-    fn await_runtime(&self, keeper: &Channel, plan: &Plan) -> Result<Option<File>, Failure> {
+    fn await_runtime(&self, keeper: &Channel, outline: &Outline) -> Result<Option<File>, Failure> {
         // The keeper tells the supervisor why it failed.
         let Ok(((), mut sent)) = keeper.send(&(), &[]).and_then(|()| keeper.receive()) else { return Ok(None) };
         let mut share = self.cgroups.share_held();
         share.memory = share.memory.min(WHILE_STARTING.memory);
-        if plan.backend.has_own_kernel() {
+        if outline.backend.has_own_kernel() {
             // It takes several threads to run one, so the cap itself is counted inside, and this is a backstop.
-            share.threads = WHILE_STARTING.threads.saturating_add(plan.caps.processes.value.saturating_mul(3));
+            share.threads = WHILE_STARTING.threads.saturating_add(outline.caps.processes.value.saturating_mul(3));
         }
-        self.cgroups.limit(&plan.caps, share).map(|()| sent.pop().map(File::from))
+        self.cgroups.limit(&outline.caps, share).map(|()| sent.pop().map(File::from))
     }
 
     /// When pid 1 has died, the kernel has killed every other process in its namespace.

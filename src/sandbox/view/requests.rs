@@ -8,7 +8,6 @@ use super::Planner;
 use super::tree::{Traced, trace};
 use crate::policy::{Globs, Origin, Setting, WorkspaceMode, literal_prefix};
 use crate::sandbox::failure::{Cause, Failure};
-use crate::sandbox::git::Repository;
 use crate::sandbox::plan::{Access, Content, Writable};
 
 fn refuse(verb: &str, what: impl Display, origin: &Origin, why: impl Display) -> Failure {
@@ -43,10 +42,7 @@ impl Planner<'_> {
     /// Whether a link that a pull request could have made decides where a path leads. The workspace may be only a
     /// part of the checkout.
     pub(super) fn is_steered(&self, traced: &Traced) -> bool {
-        let workspace = self.around.workspace;
-        let job = self.outer_path("GITHUB_WORKSPACE").and_then(|folder| folder.canonicalize().ok());
-        let checkouts = [Some(workspace.into()), job, Repository::around(workspace).map(|repository| repository.root)];
-        checkouts.iter().flatten().any(|checkout| traced.has_link_in(checkout))
+        self.checkouts.iter().any(|checkout| traced.has_link_in(checkout))
     }
 
     pub(super) fn is_requested(&self, path: &Path) -> bool {

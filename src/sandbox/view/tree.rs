@@ -31,7 +31,11 @@ impl Traced {
     fn follow(&mut self, path: &Path) -> io::Result<()> {
         for component in path.components() {
             match component {
-                Component::CurDir => {}
+                Component::CurDir => continue,
+                Component::RootDir => {
+                    self.path = "/".into();
+                    continue;
+                }
                 Component::ParentDir => _ = self.path.pop(),
                 _ => self.path.push(component),
             }
