@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::attribution::hooks;
 use crate::doctor::{examiner, probe};
 use crate::sandbox::stage;
 use crate::scan::worker;
@@ -56,7 +57,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     match first.to_str() {
-        Some(stage::ARGUMENT) => return stage::main(),
+        Some(stage::ARGUMENT) => return stage::main(&hooks::sources()),
         Some(stage::inner::ARGUMENT) => return stage::inner::main(crate::attribution::answer_questions),
         Some(examiner::ARGUMENT) => return examiner::main(),
         Some(probe::ARGUMENT) => return probe::main(),

@@ -33,6 +33,7 @@ pub struct Facts<'a> {
 
 pub struct Prepared {
     pub plan: Plan,
+    pub scratch_parent: PathBuf,
     pub budget: Budget,
     pub dns: DnsSettings,
     pub masked: Vec<PathBuf>,
@@ -97,7 +98,7 @@ pub fn prepare(
         database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
     };
     hooks::install(&mut hooks::Installation { config, has_image, environment: &mut variables, files: &mut generated });
-    let view = sandbox::decide_view(&Surroundings {
+    let surroundings = Surroundings {
         caller: &caller,
         workspace_as_given: &places.workspace_as_given,
         workspace: &places.workspace,
@@ -110,9 +111,9 @@ pub fn prepare(
         passed: &environment.passed,
         credential_paths: &environment.credential_paths,
         private: &[&scratch.path, out, &out.join("events.jsonl")],
-        generated,
         hooks_folder: (hooks::WRITABLE_FOLDER, HOOKS_SCRATCH),
-    })?;
+    };
+    let view = sandbox::decide_view(&surroundings, generated)?;
 
     for (name, value) in [("HOME", view.home.as_path()), ("TMPDIR", Path::new("/tmp")), ("PWD", &places.cwd)] {
         if set.iter().all(|(chosen, _)| chosen != name) {
@@ -129,12 +130,12 @@ pub fn prepare(
         writable_only: view.writable_only,
         mounts: view.mounts.into_iter().chain(backend.mounts()).collect(),
         backend,
-        scratch,
         caps: budget.caps.clone(),
     };
     let prepared = Prepared {
         decoys,
         plan,
+        scratch_parent: scratch.path,
         budget,
         dns,
         masked: view.masked,

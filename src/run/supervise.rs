@@ -95,7 +95,7 @@ async fn run_with_databases(context: &Context<'_>, prepared: &mut Prepared, begu
     let mut signals = Signals::new().step("catch signals")?;
     let mut databases = Databases::default();
     let result = async {
-        databases.open(context, &prepared.plan.scratch.path, &mut signals).await?;
+        databases.open(context, &prepared.scratch_parent, &mut signals).await?;
         databases.apply(prepared);
         run(context, prepared, begun, &databases, &mut signals).await
     };

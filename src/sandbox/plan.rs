@@ -20,7 +20,6 @@ pub struct Plan {
     pub writable_only: Option<Vec<Writable>>,
     /// Parents come before their children.
     pub mounts: Vec<Mount>,
-    pub scratch: Scratch,
     pub caps: Caps,
     /// Settings of the sandbox's own network namespace: a path under `/proc/sys/net`, and its value.
     pub network_settings: Vec<(String, String)>,

@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use super::channel::{Channel, FromSetup, Route};
 use super::failure::{Cause, Failure, Step};
 use super::stage;
+use crate::sys::placement;
 
 /// Never looked up on the `PATH`, which may lead into the checkout.
 const SUDO: [&str; 4] = ["/usr/bin/sudo", "/bin/sudo", "/usr/local/bin/sudo", "/run/wrappers/bin/sudo"];
@@ -47,7 +48,9 @@ impl Setup {
         let mut command = this_program(route, stage::ARGUMENT)?;
         let (channel, its_end) = Channel::pair().step("create a socket")?;
         command.stdin(OwnedFd::from(its_end)).stdout(Stdio::null()).stderr(Stdio::piped());
-        Ok(Self { route, channel, process: command.spawn().step("start the setup stage")? })
+        let process = command.spawn().step("start the setup stage")?;
+        placement::make_way_for(process.id());
+        Ok(Self { route, channel, process })
     }
 
     /// Why a setup stage that never answered has ended: as a rule, sudo refused.

@@ -9,6 +9,7 @@ pub mod digest;
 pub mod libraries;
 pub mod mounts;
 pub mod netlink;
+pub mod placement;
 pub mod privilege;
 pub mod process;
 pub mod queue;

@@ -1,7 +1,6 @@
 //! Puts the hooks into the sandbox so that they load by themselves.
 
 mod node;
-
 mod python;
 
 use std::collections::BTreeMap;
@@ -45,6 +44,11 @@ impl Installation<'_> {
         let rest = rest.into_iter().flat_map(|rest| [separator.into(), rest]);
         self.environment.insert(variable.into(), [OsString::from(item)].into_iter().chain(rest).collect());
     }
+}
+
+/// The hooks' code, by its path in the sandbox. It is the same in every run, and so is no part of a plan.
+pub fn sources() -> Vec<(PathBuf, &'static str)> {
+    python::SOURCES.iter().chain(node::SOURCES).map(|(name, text)| (Path::new(FOLDER).join(name), *text)).collect()
 }
 
 pub fn install(installation: &mut Installation<'_>) {

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use super::{FOLDER, Installation};
 
+/// Coverage tools pass over a folder named `node_modules`.
 macro_rules! sources {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("node/", $name)))),*] };
+    ($($name:literal),*) => { &[$((concat!("node_modules/", $name), include_str!(concat!("node/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 13] = sources![
+pub const SOURCES: &[(&str, &str)] = sources![
     "preload.cjs",
     "main.cjs",
     "journal.cjs",
@@ -31,7 +32,7 @@ const LAUNCHER: &str = include_str!("node/launcher.sh");
 pub fn install(installation: &mut Installation<'_>) {
     if installation.has_image {
         installation.prepend("NODE_OPTIONS", &format!("--require={FOLDER}/node_modules/preload.cjs"), " ");
-        return add_sources(installation.files);
+        return;
     }
     let Some(path) = installation.environment.get_mut(OsStr::new("PATH")) else { return };
     let folders: Vec<_> = std::env::split_paths(path).collect();
@@ -47,11 +48,4 @@ pub fn install(installation: &mut Installation<'_>) {
     // Other shells drop the variables whose names they cannot spell. With -p, bash reads no start-up file.
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash -p" } else { "/bin/sh" };
     installation.files.push((folder.join("node"), format!("#!{shell}\n{LAUNCHER}")));
-    add_sources(installation.files);
-}
-
-fn add_sources(files: &mut Vec<(PathBuf, String)>) {
-    // Coverage tools pass over a folder of this name.
-    let home = Path::new(FOLDER).join("node_modules");
-    files.extend(SOURCES.map(|(name, text)| (home.join(name), text.into())));
 }

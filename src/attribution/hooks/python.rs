@@ -10,11 +10,14 @@ use super::{FOLDER, Installation};
 use crate::sys::Beneath;
 
 macro_rules! parts {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("python/_contain_tests/", $name, ".py")))),*] };
+    ($($name:literal),*) => { &[
+        ("python/start.py", STARTER),
+        $((concat!("python/", $name, ".py"), include_str!(concat!("python/_contain_tests/", $name, ".py")))),*
+    ] };
 }
 
 #[rustfmt::skip]
-const PARTS: &[(&str, &str)] = &parts![
+pub const SOURCES: &[(&str, &str)] = parts![
     "__init__", "children", "databases", "events", "for_pytest", "for_unittest", "imports", "journal", "lifecycle",
     "origin", "questions", "sqlite_copies", "temporary", "threads", "variables"
 ];
@@ -26,9 +29,9 @@ const PATH_FILE: &str = concat!(
     "\n"
 );
 #[rustfmt::skip]
-const VERSIONS: [&str; 9] = [
+const VERSIONS: [&str; 13] = [
     "python3.8", "python3.9", "python3.10", "python3.11", "python3.12", "python3.13", "python3.13t", "python3.14",
-    "python3.14t",
+    "python3.14t", "python3.15", "python3.15t", "python3.16", "python3.16t",
 ];
 /// Version managers: the variable that moves one, its place in the home, and where it keeps its interpreters.
 const MANAGERS: [(&str, &str, &str); 4] = [
@@ -45,7 +48,7 @@ pub fn install(installation: &mut Installation<'_>) {
         let folder = format!("{FOLDER}/python-path");
         installation.prepend("PYTHONPATH", &folder, ":");
         installation.files.push((Path::new(&folder).join("sitecustomize.py"), STARTER.into()));
-        return add_parts(installation.files);
+        return;
     }
     let prefixes = prefixes(installation);
     let libraries = prefixes.iter().flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)));
@@ -59,14 +62,6 @@ pub fn install(installation: &mut Installation<'_>) {
         let packages = ["site-packages", "dist-packages"].map(|name| library.join(name)).into_iter().find(is_folder);
         files.extend(packages.map(|folder| (folder.join("contain-tests.pth"), PATH_FILE.into())));
     }
-    if !libraries.is_empty() {
-        add_parts(files);
-    }
-}
-
-fn add_parts(files: &mut Vec<(PathBuf, String)>) {
-    let parts = PARTS.iter().chain(&[("start", STARTER)]);
-    files.extend(parts.map(|(name, text)| (format!("{FOLDER}/python/{name}.py").into(), (*text).into())));
 }
 
 /// Installations and virtualenvs, or folders that may be one.

@@ -7,19 +7,21 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::process::{self, Signal};
 use rustix::thread::{self, LinkNameSpaceType, UnshareFlags};
 
+use super::base::{Base, OwnFiles};
 use super::reaper::Reaper;
 use super::{command, keeper, root};
 use crate::sandbox::cgroup::Cgroups;
 use crate::sandbox::channel::{Channel, InitDone, InitReady, Route, ToInit};
 use crate::sandbox::failure::{Cause, Failure, Step};
-use crate::sandbox::plan::{Plan, Scratch};
+use crate::sandbox::plan::{Outline, Plan};
 use crate::sys::privilege;
 use crate::sys::process::{enter_new_namespaces, signal_descriptor};
 
 /// What init has from the setup stage.
 pub struct Inherited<'a> {
     pub route: Route,
-    pub scratch: &'a Scratch,
+    pub outline: &'a Outline,
+    pub own_files: OwnFiles<'a>,
     pub user_namespace: Option<OwnedFd>,
 }
 
@@ -73,17 +75,17 @@ pub fn main(inherited: Inherited<'_>, cgroups: Cgroups, supervisor: &Channel, se
 
 /// Fails if the sandbox never gets ready.
 fn serve(
-    Inherited { route, scratch, user_namespace }: Inherited<'_>,
+    Inherited { route, outline, own_files, user_namespace }: Inherited<'_>,
     cgroups: Cgroups,
     supervisor: &Channel,
     setup: Option<Channel>,
 ) -> Result<InitDone, Failure> {
     detach()?;
+    let base = Base::lay(route, outline, own_files)?;
     let (plan, streams) = supervisor.receive::<Plan>().step("receive the plan")?;
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive the command's streams")?;
-    let plan = &Plan { scratch: scratch.clone(), ..plan };
-    let context = Context { route, plan, user_namespace, streams, is_in_runtime: false };
-    let view = root::build(route, plan)?;
+    let context = Context { route, plan: &plan, user_namespace, streams, is_in_runtime: false };
+    let view = root::build(base, &plan)?;
     match plan.backend.runtime().zip(setup) {
         Some((runtime, setup)) => keeper::keep(runtime, context, cgroups, view, [supervisor, &setup]),
         None => run(context, cgroups, view, supervisor),

@@ -3,6 +3,7 @@
 //! `setup` is a re-exec of this program with an empty environment. It forks `init`, the sandbox's pid 1, which forks
 //! the command. With a runtime, init is its `keeper`, and `inner` forks the command inside it.
 
+mod base;
 mod census;
 mod command;
 mod firewall;

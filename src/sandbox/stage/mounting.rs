@@ -73,3 +73,7 @@ pub fn attach(mount: OwnedFd, place: &impl AsFd) -> io::Result<OwnedFd> {
     mount::move_mount(&mount, "", place, "", flags)?;
     Ok(mount)
 }
+
+pub fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}

@@ -6,20 +6,20 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, FileType, OFlags};
 use rustix::io::Errno;
 use rustix::mount;
-use rustix::thread::Gid;
 
+use super::base::{Base, clear_the_way};
 use super::mounting::{
-    HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, new_mount, open_source, tmpfs, write_file,
+    HARMLESS, READ_ONLY, attach, copy_mount, copy_tree, make_file, open_source, relative, tmpfs, write_file,
 };
 use super::{kernel_folders, overlay, root_caller};
 use crate::sandbox::channel::{Channel, InitReady, Route};
 use crate::sandbox::failure::{Cause, Failure, Step};
 use crate::sandbox::plan::{Access, Content, Mask, Mount, Plan, Writable};
+use crate::sys::Beneath;
 use crate::sys::mounts::restrict;
-use crate::sys::{Beneath, privilege};
 
 pub struct View {
     pub root: Beneath,
@@ -43,10 +43,9 @@ impl View {
     }
 }
 
-pub fn build(route: Route, plan: &Plan) -> Result<View, Failure> {
-    let private = mount::MountPropagationFlags::PRIVATE | mount::MountPropagationFlags::REC;
-    mount::mount_change("/", private).step("make mounts private")?;
-    let mut builder = Builder::new(route, plan).step("mount the sandbox's root")?;
+pub fn build(Base { root, layers }: Base, plan: &Plan) -> Result<View, Failure> {
+    let (route, to_seal) = (layers.route, vec![root.as_fd().try_clone_to_owned().step("open the sandbox's root")?]);
+    let mut builder = Builder { plan, root, layers, to_seal, skipped: Vec::new() };
     for entry in &plan.mounts {
         match builder.add(entry).step(format_args!("show {} in the sandbox", entry.path.display())) {
             Err(failure) if entry.optional => builder.skipped.push(failure),
@@ -85,37 +84,11 @@ struct Builder<'a> {
     skipped: Vec<Failure>,
 }
 
-impl<'a> Builder<'a> {
-    fn new(route: Route, plan: &'a Plan) -> io::Result<Self> {
-        rustix::process::umask(Mode::empty());
-        if route == Route::Sudo {
-            rustix::thread::set_thread_groups(
-                &plan.caller.groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>(),
-            )?;
-        } else if route == Route::Root && !rustix::process::getgroups()?.is_empty() {
-            // Root needs none, and they would open its groups' files in a folder that is mounted as nobody.
-            rustix::thread::set_thread_groups(&[])?;
-        }
-        let own_identity = privilege::set_file_identity(plan.caller.uid, plan.caller.gid);
-        let mut scratch = Beneath::from(open_source(&plan.scratch.path)?);
-        if let Some(size) = plan.scratch.in_memory {
-            scratch = attach(new_mount("tmpfs", &[("size", &size.to_string())], HARMLESS)?, &scratch)?.into();
-        }
-        let staging = Beneath::from(attach(tmpfs()?, &scratch.make_folder(Path::new("staging"), 0o700)?)?);
-        let name = Path::new("root");
-        let empty = staging.make_folder(name, 0o755)?;
-        let layers = overlay::Layers::new(route, own_identity, scratch, staging);
-        let root: OwnedFd = match plan.backend.image() {
-            Some(image) => layers.mount_image(&image.layers, &plan.caller, name)?.into(),
-            None => attach(tmpfs()?, &empty)?,
-        };
-        Ok(Self { plan, to_seal: vec![root.try_clone()?], root: root.into(), layers, skipped: Vec::new() })
-    }
-
+impl Builder<'_> {
     fn add(&mut self, Mount { path, content, .. }: &Mount) -> io::Result<()> {
         let (place, backend) = (relative(path), &self.plan.backend);
         if backend.image().is_some() {
-            self.clear_the_way(place);
+            clear_the_way(&self.root, place);
         }
         match content {
             Content::Folder { access, masks } => self.add_folder(path, *access, masks),
@@ -144,19 +117,6 @@ impl<'a> Builder<'a> {
             Content::Proc => kernel_folders::proc(&self.root.make_folder(place, 0o755)?, self.plan),
             Content::Sys => kernel_folders::sys(&self.root.make_folder(place, 0o755)?),
             Content::Dev => kernel_folders::dev(&self.root.make_folder(place, 0o755)?, self.plan.caps.memory.value),
-        }
-    }
-
-    /// Takes out a file or a link that an image has at this place, or on the way to it.
-    fn clear_the_way(&self, place: &Path) {
-        let device = |folder: &Beneath| fs::fstat(folder).map(|facts| facts.st_dev);
-        for part in place.ancestors() {
-            if let Some((parent, name)) = part.parent().zip(part.file_name())
-                && let Ok(parent) = self.root.folder(parent)
-                && device(&parent) == device(&self.root)
-            {
-                _ = fs::unlinkat(parent, name, fs::AtFlags::empty());
-            }
         }
     }
 
@@ -275,8 +235,4 @@ impl<'a> Builder<'a> {
         }
         restrict(&workspace, READ_ONLY, false)
     }
-}
-
-fn relative(path: &Path) -> &Path {
-    path.strip_prefix("/").unwrap_or(path)
 }

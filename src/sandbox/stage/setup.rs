@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
+use super::base::OwnFiles;
 use super::tracer::Tracer;
 use super::{init, namespaces, network};
 use crate::sandbox::cgroup::{Cgroups, Membership, Share};
@@ -23,8 +24,9 @@ use crate::sys::process::{Fork, exit, fork, signal_descriptor};
 
 const WHILE_STARTING: Share = Share { memory: 1 << 30, threads: 1024 };
 
-pub fn main() -> ExitCode {
-    match serve() {
+/// Every sandbox gets `own_files`.
+pub fn main(own_files: OwnFiles<'_>) -> ExitCode {
+    match serve(own_files) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("the setup stage failed: {error}");
@@ -39,7 +41,7 @@ fn supervisor() -> io::Result<Channel> {
     Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-fn serve() -> io::Result<()> {
+fn serve(own_files: OwnFiles<'_>) -> io::Result<()> {
     let (request, descriptors) = supervisor()?.receive()?;
     let mounts = mounts::table()?;
     let membership = Membership::current(&mounts);
@@ -48,7 +50,7 @@ fn serve() -> io::Result<()> {
             // A signal to all of our processes must end the run in order, through the supervisor.
             let _ignored = signal_descriptor(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
             let mut run = Run { cgroups: Cgroups::default(), init: None, kept_open: None, tracer: None };
-            match run.start(route, &outline, &membership, descriptors) {
+            match run.start(route, &outline, &membership, own_files, descriptors) {
                 Ok(()) => sweep(&membership, &outline.scratch.path, outline.caller.uid),
                 Err(failure) => _ = supervisor().and_then(|channel| channel.send(&FromSetup::Err(failure), &[])),
             }
@@ -94,6 +96,7 @@ impl Run {
         route: Route,
         outline: &Outline,
         membership: &Membership<'_>,
+        own_files: OwnFiles<'_>,
         descriptors: Vec<OwnedFd>,
     ) -> Result<(), Failure> {
         let [channel] = descriptors.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive a socket")?;
@@ -105,7 +108,7 @@ impl Run {
             Fork::Parent(pid) => self.init = Some(pid),
             Fork::Child => {
                 drop(keeper);
-                let inherited = init::Inherited { route, scratch: &outline.scratch, user_namespace };
+                let inherited = init::Inherited { route, outline, own_files, user_namespace };
                 init::main(inherited, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end);
                 exit(0)
             }

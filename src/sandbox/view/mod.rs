@@ -43,8 +43,6 @@ pub struct Surroundings<'a> {
     pub credential_paths: &'a [PathBuf],
     /// Our own folders, such as the result folder.
     pub private: &'a [&'a Path],
-    /// Files of our making, by their path in the sandbox.
-    pub generated: Vec<(PathBuf, String)>,
     /// A fresh folder for the hooks: its path in the sandbox, and its name in the scratch folder.
     pub hooks_folder: (&'a str, &'a str),
 }
@@ -72,8 +70,8 @@ struct Planner<'a> {
     tool_folders: Vec<PathBuf>,
 }
 
-/// A later step wins over an earlier one.
-pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
+/// A later step wins over an earlier one. `generated` has files of our making, by their path in the sandbox.
+pub fn decide(around: &Surroundings<'_>, generated: Vec<(PathBuf, String)>) -> Result<FileView, Failure> {
     let (tree, checkouts) = (Tree::default(), Vec::new());
     let mut planner =
         Planner { around, tree, checkouts, real_home: None, protected: Vec::new(), tool_folders: Vec::new() };
@@ -93,9 +91,7 @@ pub fn decide(around: &Surroundings<'_>) -> Result<FileView, Failure> {
     planner.clean_checkouts();
     planner.hide_credentials();
     planner.show_requested_by_name()?;
-    for (path, text) in &around.generated {
-        planner.tree.write(path, text.clone());
-    }
+    generated.into_iter().for_each(|(path, text)| planner.tree.write(path, text));
     planner.tree.put(around.hooks_folder.0, Content::Fresh { name: around.hooks_folder.1.into(), mode: 0o700 });
     planner.hide_requested()?;
     planner.tree.add_inner_mounts(around.mount_table);

@@ -106,7 +106,7 @@ impl Tree {
 
     /// Hides a path that exists. What is shown beneath it by a mount of its own stays.
     pub fn hide(&mut self, path: &Path) {
-        if self.shows(path) && path.symlink_metadata().is_ok() {
+        if path.symlink_metadata().is_ok() && self.shows(path) {
             self.mounts.remove(path);
             self.masks.insert(path.into(), None);
         }
@@ -157,7 +157,7 @@ impl Tree {
     }
 
     pub fn into_mounts(mut self) -> Vec<Mount> {
-        for (path, text) in self.masks.clone() {
+        for (path, text) in Vec::from_iter(self.masks.iter_mut().map(|(path, text)| (path.clone(), text.take()))) {
             let folder = path.parent().and_then(|parent| self.showing(parent)).map(|(folder, _)| folder.to_owned());
             let in_hidden_folder = self.is_under_mask(&path);
             match (folder, text) {

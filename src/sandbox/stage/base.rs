@@ -1,0 +1,80 @@
+//! The sandbox's root before anything of the runner is shown in it. It is made while the supervisor is still planning.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, Mode};
+use rustix::mount::{self, MountPropagationFlags};
+use rustix::thread::Gid;
+
+use super::mounting::{HARMLESS, attach, new_mount, open_source, relative, tmpfs, write_file};
+use super::overlay::Layers;
+use crate::sandbox::channel::Route;
+use crate::sandbox::failure::{Failure, Step};
+use crate::sandbox::plan::Outline;
+use crate::sys::{Beneath, privilege};
+
+/// Texts that this program carries, by their path in the sandbox.
+pub type OwnFiles<'a> = &'a [(PathBuf, &'a str)];
+
+pub struct Base {
+    pub root: Beneath,
+    pub layers: Layers,
+}
+
+impl Base {
+    /// From here on, this process uses files with the caller's rights.
+    pub fn lay(route: Route, outline: &Outline, own_files: OwnFiles<'_>) -> Result<Self, Failure> {
+        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .step("make mounts private")?;
+        let base = Self::mount(route, outline).step("mount the sandbox's root")?;
+        for (path, text) in own_files {
+            if outline.backend.image().is_some() {
+                clear_the_way(&base.root, relative(path));
+            }
+            write_file(&base.root, relative(path), text)
+                .step(format_args!("write {} in the sandbox", path.display()))?;
+        }
+        Ok(base)
+    }
+
+    fn mount(route: Route, outline: &Outline) -> io::Result<Self> {
+        rustix::process::umask(Mode::empty());
+        if route == Route::Sudo {
+            rustix::thread::set_thread_groups(
+                &outline.caller.groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>(),
+            )?;
+        } else if route == Route::Root && !rustix::process::getgroups()?.is_empty() {
+            // Root needs none, and they would open its groups' files in a folder that is mounted as nobody.
+            rustix::thread::set_thread_groups(&[])?;
+        }
+        let own_identity = privilege::set_file_identity(outline.caller.uid, outline.caller.gid);
+        let mut scratch = Beneath::from(open_source(&outline.scratch.path)?);
+        if let Some(size) = outline.scratch.in_memory {
+            scratch = attach(new_mount("tmpfs", &[("size", &size.to_string())], HARMLESS)?, &scratch)?.into();
+        }
+        let staging = Beneath::from(attach(tmpfs()?, &scratch.make_folder(Path::new("staging"), 0o700)?)?);
+        let name = Path::new("root");
+        let empty = staging.make_folder(name, 0o755)?;
+        let layers = Layers::new(route, own_identity, scratch, staging);
+        let root: OwnedFd = match outline.backend.image() {
+            Some(image) => layers.mount_image(&image.layers, &outline.caller, name)?.into(),
+            None => attach(tmpfs()?, &empty)?,
+        };
+        Ok(Self { root: root.into(), layers })
+    }
+}
+
+/// Takes out a file or a link that an image has at this place, or on the way to it.
+pub fn clear_the_way(root: &Beneath, place: &Path) {
+    let device = |folder: &Beneath| fs::fstat(folder).map(|facts| facts.st_dev);
+    for part in place.ancestors() {
+        if let Some((parent, name)) = part.parent().zip(part.file_name())
+            && let Ok(parent) = root.folder(parent)
+            && device(&parent) == device(root)
+        {
+            _ = fs::unlinkat(parent, name, fs::AtFlags::empty());
+        }
+    }
+}
