@@ -133,11 +133,20 @@ impl Finding {
         self.level == Level::Error && self.rule != Rule::TestFailed
     }
 
+    /// What repeats of a finding have in common.
+    pub fn identity(&self) -> Identity {
+        // The subject of a leak does not say where it went, and another place is no repeat.
+        let place = (self.rule == Rule::DecoyLeaked).then(|| self.message.clone());
+        (self.rule, self.level, self.subject.clone(), self.test.clone(), self.file.clone(), self.line, place)
+    }
+
     /// Sorts violations first, then failed tests, warnings and notices.
     pub fn rank(&self) -> impl Ord + use<> {
         (std::cmp::Reverse(self.level), !self.is_violation(), self.rule)
     }
 }
+
+pub type Identity = (Rule, Level, String, Option<String>, Option<String>, Option<u32>, Option<String>);
 
 /// Who did something, as far as that is certain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::finding::{Finding, Level, Rule};
+use crate::finding::{Finding, Identity, Level, Rule};
 
 /// For each rule and level, so that a flood of one kind cannot hide another.
 const MOST_LISTED: usize = 500;
-
-type Identity = (Rule, Level, String, Option<String>, Option<String>, Option<u32>, Option<String>);
 
 #[derive(Default)]
 struct Tally {
@@ -25,10 +23,8 @@ pub struct Ledger {
 impl Ledger {
     /// A count of 0 makes sure that the finding is there, without counting it again.
     pub fn add(&mut self, finding: Finding) {
-        let Finding { rule, level, line, count, .. } = finding;
-        // The subject of a leak does not say where it went, and another place is no repeat.
-        let place = (rule == Rule::DecoyLeaked).then(|| finding.message.clone());
-        let identity = (rule, level, finding.subject.clone(), finding.test.clone(), finding.file.clone(), line, place);
+        let Finding { rule, level, count, .. } = finding;
+        let identity = finding.identity();
         let tally = self.tallies.entry((rule, level)).or_default();
         if let Some(&position) = self.positions.get(&identity) {
             self.findings[position].count += count;

@@ -18,7 +18,7 @@ use ledger::Ledger;
 use log::Log;
 pub use witness::{Deed, Witness};
 
-const MOST_REACHED_LISTED: usize = 2000;
+pub const MOST_REACHED_LISTED: usize = 2000;
 
 /// How often each test, where it is known, got through to each target.
 pub type Reached = BTreeMap<(Option<String>, String), u64>;

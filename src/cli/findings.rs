@@ -26,12 +26,18 @@ pub enum Format {
 }
 
 /// `root` is what the findings' paths are relative to. With SARIF, the notes go to standard error.
-pub fn print(format: Format, root: &Path, findings: &[Finding], notes: &[String]) {
-    print_with(format, root, findings, notes, json!({}));
+pub fn print(format: Format, root: &Path, findings: &[Finding], notes: &[String]) -> Result<(), String> {
+    print_with(format, root, findings, notes, json!({}))
 }
 
 /// `more` has further fields for the JSON form.
-pub fn print_with(format: Format, root: &Path, findings: &[Finding], notes: &[String], mut more: serde_json::Value) {
+pub fn print_with(
+    format: Format,
+    root: &Path,
+    findings: &[Finding],
+    notes: &[String],
+    mut more: serde_json::Value,
+) -> Result<(), String> {
     let redactor = Redactor::new(&std::env::vars_os().collect(), &[]);
     let mut findings = findings.to_vec();
     for text in findings
@@ -57,7 +63,7 @@ pub fn print_with(format: Format, root: &Path, findings: &[Finding], notes: &[St
             inert(report::sarif(&findings))
         }
     };
-    _ = std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes());
+    super::write_whole(&text)
 }
 
 fn closing(count: usize) -> String {

@@ -11,7 +11,7 @@ use crate::sandbox::Repository;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Result folders of `run`, or folders that hold them at any depth
+    /// Result folders of `run`, or folders that hold them, up to 16 levels down
     #[arg(required = true, value_name = "DIR")]
     folders: Vec<PathBuf>,
 

@@ -4,6 +4,7 @@ mod action;
 mod baseline;
 mod doctor;
 mod findings;
+mod key_options;
 mod log;
 mod policy;
 mod policy_options;
@@ -12,6 +13,7 @@ mod run;
 mod scan;
 mod workflow;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -69,7 +71,6 @@ pub fn main() -> ExitCode {
         Ok(Command::Run(args)) => run::main(*args),
         Ok(Command::Action) => action::main(),
         Ok(Command::Baseline) => baseline::main(),
-
         Ok(Command::Doctor(args)) => doctor::main(args),
         Ok(Command::Log(args)) => log::main(args),
         Ok(Command::Scan(args)) => scan::main(args),
@@ -87,7 +88,15 @@ pub fn main() -> ExitCode {
 
 /// Prints text that may quote a checkout, so that a runner obeys none of it. A reader that has gone is no error.
 fn say(text: &str) {
-    _ = std::io::Write::write_all(&mut std::io::stdout(), crate::github::defuse(text).as_bytes());
+    _ = io::stdout().write_all(crate::github::defuse(text).as_bytes());
+}
+
+/// For output that is saved and applied, where a part must not pass for the whole. A reader may stop, as `head` does.
+fn write_whole(text: &str) -> Result<(), String> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
+        _ => Ok(()),
+    }
 }
 
 /// 0 when clean, 1 with findings, 2 when the job could not be done.

@@ -4,11 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::policy_options::PolicyOptions;
-use super::say;
+use super::key_options::{ExportKeys, RunKeys};
+use super::policy_options::Effective;
+use super::{say, write_whole};
 use crate::finding::{Finding, Level, Rule};
 use crate::gateway::{self, DnsSettings};
-use crate::policy::{self, Host, Key, Layer, Origin, Policy, Preset, Reason, Suggestion, Target, export};
+use crate::policy::{self, Host, Key, Layer, Origin, Preset, Reason, Suggestion, Target, export};
 use crate::report;
 use crate::run;
 
@@ -20,17 +21,17 @@ pub enum Command {
         #[arg(conflicts_with = "policy")]
         file: Option<PathBuf>,
         #[command(flatten)]
-        effective: Effective,
+        effective: Effective<RunKeys>,
     },
     /// Print the policy that a run would get, with the origin of each value
-    Show(Effective),
+    Show(Effective<RunKeys>),
     /// Say which rule decides on a target, and send nothing; exit 0 if it is allowed, 1 if denied
     Explain {
         /// IPv6 goes in brackets
         #[arg(value_name = "HOST:PORT")]
         target: String,
         #[command(flatten)]
-        effective: Effective,
+        effective: Effective<RunKeys>,
     },
     /// Print the narrowest network policy for what runs did; make them with --mode audit
     Suggest {
@@ -65,28 +66,7 @@ pub struct Export {
     selector: Vec<String>,
 
     #[command(flatten)]
-    effective: Effective,
-}
-
-#[derive(clap::Args)]
-pub struct Effective {
-    /// The folder whose policy applies [default: GITHUB_WORKSPACE, else the git root, else the current folder]
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-
-    #[command(flatten)]
-    options: Box<PolicyOptions>,
-}
-
-impl Effective {
-    pub fn workspace(&self) -> Result<PathBuf, String> {
-        run::find_workspace(self.workspace.as_deref())
-    }
-
-    pub fn load(self) -> Result<Policy, String> {
-        let workspace = self.workspace()?;
-        self.options.load(&workspace).map_err(|error| error.to_string())
-    }
+    effective: Effective<ExportKeys>,
 }
 
 pub fn main(command: Command) -> ExitCode {
@@ -97,12 +77,12 @@ pub fn main(command: Command) -> ExitCode {
         Command::Suggest { folders } => suggest(&folders),
         Command::Diff { old, new } => diff(&old, &new),
         Command::Export(options) => export(options),
-        Command::Schema => write_whole(&policy::json_schema()),
+        Command::Schema => write_whole(&policy::json_schema()).map(|()| true),
     };
     super::exit_code(is_clean)
 }
 
-fn check(file: Option<PathBuf>, mut effective: Effective) -> Result<bool, String> {
+fn check(file: Option<PathBuf>, mut effective: Effective<RunKeys>) -> Result<bool, String> {
     effective.options.policy = effective.options.policy.or(file);
     let workspace = effective.workspace()?;
     let policy = match effective.options.load(&workspace) {
@@ -131,7 +111,7 @@ fn say_widenings(widenings: &[policy::Widening], file: Option<&Path>) {
     }
 }
 
-fn explain(target: &str, effective: Effective) -> Result<bool, String> {
+fn explain(target: &str, effective: Effective<RunKeys>) -> Result<bool, String> {
     let target: Target = target.parse().map_err(|error| format!("{error}"))?;
     let network = effective.load()?.network;
     let decision = network.judge(&target);
@@ -178,8 +158,7 @@ fn suggest(folders: &[PathBuf]) -> Result<bool, String> {
             }
         }
     }
-    say(&suggestion.to_yaml());
-    Ok(true)
+    write_whole(&crate::github::defuse(&suggestion.to_yaml())).map(|()| true)
 }
 
 fn diff(old: &Path, new: &Path) -> Result<bool, String> {
@@ -197,11 +176,5 @@ fn export(Export { format, name, namespace, selector, effective }: Export) -> Re
     let pods = export::Pods::new(name, namespace, &selector)?;
     let exported = export::export(effective.load()?.network, format, &pods)?;
     exported.warnings.iter().for_each(|warning| _ = writeln!(std::io::stderr(), "contain-tests: warning: {warning}"));
-    write_whole(&exported.manifest)
-}
-
-/// For output that is saved and applied, where a part must not pass for the whole.
-fn write_whole(text: &str) -> Result<bool, String> {
-    let written = std::io::stdout().write_all(text.as_bytes()).and_then(|()| std::io::stdout().flush());
-    written.map(|()| true).map_err(|error| format!("cannot write the output: {error}"))
+    write_whole(&exported.manifest).map(|()| true)
 }

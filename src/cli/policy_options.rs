@@ -1,13 +1,14 @@
-//! The options that shape the policy, shared by every command that needs one.
+//! The options that choose a policy, shared by every command that needs one.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::policy::{self, Key, Layer, Policy, PolicyError};
+use super::key_options::Keys;
+use crate::policy::{self, Layer, Policy, PolicyError};
+use crate::run;
 
-// Values stay text here: the policy checks them like a file's, and clap would repeat a bad one, secret and all.
 #[derive(clap::Args)]
-pub struct PolicyOptions {
+pub struct PolicyOptions<K: Keys> {
     /// The policy file; options add to its lists and replace its single values [default:
     /// .github/contain-tests.yml in the workspace, if there is one]
     #[arg(long, value_name = "FILE")]
@@ -17,165 +18,39 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
 
-    /// enforce, or audit: let outbound traffic that no rule matches pass, and report it as warnings [default: enforce]
-    #[arg(long, value_name = "MODE")]
-    mode: Option<String>,
-
-    /// The lowest level of finding that fails the run: error, warning or never [default: error]
-    #[arg(long, value_name = "LEVEL")]
-    fail_on: Option<String>,
-
-    /// The generated test files: they are scanned first, and the report says which are known to have run
-    #[arg(long, value_name = "GLOB")]
-    tests: Vec<String>,
-
-    /// Variables that the scan takes for secret, besides those that look it
-    #[arg(long, value_name = "GLOB")]
-    secret_name: Vec<String>,
-
-    /// JUnit reports to read [default: any that the run writes in the workspace]
-    #[arg(long, value_name = "GLOB")]
-    junit: Vec<String>,
-
-    /// The boundary that the tests run behind: namespaces, gvisor or podman [default: namespaces]
-    #[arg(long, value_name = "NAME", help_heading = "Backend")]
-    backend: Option<String>,
-
-    /// The image that podman runs the tests in [default: the runner's system folders]
-    #[arg(long, value_name = "NAME", help_heading = "Backend")]
-    image: Option<String>,
-
-    /// What is reachable with no rule: private (the runner's loopback and private addresses), loopback or none
-    /// [default: private]
-    #[arg(long, value_name = "PRESET", help_heading = "Network")]
-    network: Option<String>,
-
-    /// Allow an address, a CIDR, a host name or *.suffix, with an optional :port or :from-to
-    #[arg(long, value_name = "RULE", help_heading = "Network")]
-    allow_net: Vec<String>,
-
-    /// Deny what a rule matches, even if it is also allowed
-    #[arg(long, value_name = "RULE", help_heading = "Network")]
-    deny_net: Vec<String>,
-
-    /// Keep what a rule matches blocked, but report it as a notice only
-    #[arg(long, value_name = "RULE", help_heading = "Network")]
-    expect_net: Vec<String>,
-
-    /// Pass these variables to the tests, besides the built-in harmless ones
-    #[arg(long, value_name = "GLOB", help_heading = "Environment")]
-    allow_env: Vec<String>,
-
-    /// Set a variable for the tests
-    #[arg(long, value_name = "NAME=VALUE", help_heading = "Environment", allow_hyphen_values = true)]
-    env: Vec<String>,
-
-    /// Give these variables random values of the same shape, and report where those turn up
-    #[arg(long, value_name = "GLOB", help_heading = "Environment")]
-    decoy: Vec<String>,
-
-    /// overlay (writes work, and are thrown away) or read-only [default: overlay]
-    #[arg(long, value_name = "MODE", help_heading = "Files")]
-    workspace_mode: Option<String>,
-
-    /// Let the tests read a file or folder that they would not see
-    #[arg(long, value_name = "PATH", help_heading = "Files")]
-    allow_read: Vec<String>,
-
-    /// Let the tests connect to a unix socket, which gives them full use of what listens there
-    #[arg(long, value_name = "PATH", help_heading = "Files")]
-    allow_socket: Vec<String>,
-
-    /// Keep what the tests write to these workspace paths
-    #[arg(long, value_name = "GLOB", help_heading = "Files")]
-    allow_write: Vec<String>,
-
-    /// Hide these paths, besides the known credential files
-    #[arg(long, value_name = "GLOB", help_heading = "Files")]
-    hide: Vec<String>,
-
-    /// Give each test an empty temporary folder of its own, under Python's and Node's test runners
-    #[arg(long, value_name = "BOOL", help_heading = "Files")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    tmp_per_test: Option<String>,
-
-    /// Give the tests a stand-in for the database whose URL this variable holds
-    #[arg(long, value_name = "VAR", help_heading = "Databases")]
-    database: Vec<String>,
-
-    /// For every database: copy (a throw-away one) or read-only (the shared one) [default: copy]
-    #[arg(long, value_name = "MODE", help_heading = "Databases")]
-    database_mode: Option<String>,
-
-    /// For every database: run, or test to start each pytest test from the seeded state [default: run]
-    #[arg(long, value_name = "WHEN", help_heading = "Databases")]
-    database_reset: Option<String>,
-
-    /// Wall-clock time for the run, such as 90s or 10m [default: 1h]
-    #[arg(long, value_name = "DURATION", help_heading = "Limits", allow_hyphen_values = true)]
-    timeout: Option<String>,
-
-    /// CPU time of all processes together [default: no cap]
-    #[arg(long, value_name = "DURATION", help_heading = "Limits", allow_hyphen_values = true)]
-    cpu_time: Option<String>,
-
-    /// Memory of all processes together, such as 512MiB or 2GB [default: a share of the machine]
-    #[arg(long, value_name = "SIZE", help_heading = "Limits", allow_hyphen_values = true)]
-    memory: Option<String>,
-
-    /// Space for what the tests write [default: a share of the machine]
-    #[arg(long, value_name = "SIZE", help_heading = "Limits", allow_hyphen_values = true)]
-    disk: Option<String>,
-
-    /// How much the tests may print [default: 64MiB]
-    #[arg(long, value_name = "SIZE", help_heading = "Limits", allow_hyphen_values = true)]
-    output: Option<String>,
-
-    /// How many CPUs the tests may keep busy, such as 2 or 0.5 [default: all]
-    #[arg(long, value_name = "NUMBER", help_heading = "Limits", allow_hyphen_values = true)]
-    cpus: Option<String>,
-
-    /// Processes and threads at one time [default: 4096]
-    #[arg(long, value_name = "COUNT", help_heading = "Limits", allow_hyphen_values = true)]
-    processes: Option<String>,
+    #[command(flatten)]
+    keys: K,
 }
 
-impl PolicyOptions {
+impl<K: Keys> PolicyOptions<K> {
     pub fn load(self, workspace: &Path) -> Result<Policy, PolicyError> {
         let mut layer = Layer::default();
-        layer.option(Key::FailOn, self.fail_on);
-        layer.option(Key::Tests, self.tests);
-        layer.option(Key::SecretNames, self.secret_name);
-        layer.option(Key::Junit, self.junit);
-        layer.option(Key::Backend, self.backend);
-        layer.option(Key::Image, self.image);
-        layer.option(Key::NetworkPreset, self.network);
-        layer.option(Key::NetworkAllow, self.allow_net);
-        layer.option(Key::NetworkDeny, self.deny_net);
-        layer.option(Key::NetworkExpect, self.expect_net);
-        layer.option(Key::Mode, self.mode);
-        layer.option(Key::EnvAllow, self.allow_env);
-        layer.option(Key::EnvSet, self.env);
-        layer.option(Key::EnvDecoy, self.decoy);
-        layer.option(Key::FilesWorkspace, self.workspace_mode);
-        layer.option(Key::FilesRead, self.allow_read);
-        layer.option(Key::FilesSockets, self.allow_socket);
-        layer.option(Key::FilesWrite, self.allow_write);
-        layer.option(Key::FilesHide, self.hide);
-        layer.option(Key::FilesTmpPerTest, self.tmp_per_test);
-        layer.option(Key::Databases, self.database);
-        (layer.database_mode, layer.database_reset) = (self.database_mode, self.database_reset);
-        layer.option(Key::Timeout, self.timeout);
-        layer.option(Key::CpuTime, self.cpu_time);
-        layer.option(Key::Memory, self.memory);
-        layer.option(Key::Disk, self.disk);
-        layer.option(Key::Output, self.output);
-        layer.option(Key::Cpus, self.cpus);
-        layer.option(Key::Processes, self.processes);
+        self.keys.add_to(&mut layer);
         let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
         let variables: Vec<_> = std::env::vars_os().filter_map(text).collect();
         let (file, baseline) = (self.policy.as_deref(), self.baseline.as_deref());
         policy::load_effective(workspace, policy::Stack { file, baseline, options: layer, variables: &variables })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Effective<K: Keys> {
+    /// The folder whose policy applies [default: GITHUB_WORKSPACE, else the git root, else the current folder]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub options: Box<PolicyOptions<K>>,
+}
+
+impl<K: Keys> Effective<K> {
+    pub fn workspace(&self) -> Result<PathBuf, String> {
+        run::find_workspace(self.workspace.as_deref())
+    }
+
+    pub fn load(self) -> Result<Policy, String> {
+        let workspace = self.workspace()?;
+        self.options.load(&workspace).map_err(|error| error.to_string())
     }
 }
 
@@ -184,9 +59,11 @@ mod tests {
     use clap::{Args, FromArgMatches};
 
     use super::*;
+    use crate::cli::key_options::RunKeys;
+    use crate::policy::Key;
 
     fn command() -> clap::Command {
-        PolicyOptions::augment_args(clap::Command::new("run").no_binary_name(true))
+        PolicyOptions::<RunKeys>::augment_args(clap::Command::new("run").no_binary_name(true))
     }
 
     #[test]
@@ -195,7 +72,9 @@ mod tests {
         let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/policy.md")).unwrap();
         for key in Key::ALL {
             let option = format!("--{}", key.option());
-            let options = PolicyOptions::from_arg_matches(&command().get_matches_from([format!("{option}=")])).unwrap();
+            let options =
+                PolicyOptions::<RunKeys>::from_arg_matches(&command().get_matches_from([format!("{option}=")]))
+                    .unwrap();
             let message = options.load(workspace.path()).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{option}: ")), "{message}");
             assert!(manual.contains(&format!("| `{}` | `{option}", key.path())), "{option} is not in the manual");

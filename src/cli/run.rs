@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::key_options::RunKeys;
 use super::policy_options::PolicyOptions;
 use crate::run::{self, Elevate, Program, Request};
 
@@ -37,7 +38,7 @@ pub struct Options {
     runtime: Option<PathBuf>,
 
     #[command(flatten)]
-    policy: PolicyOptions,
+    policy: PolicyOptions<RunKeys>,
 }
 
 impl Options {

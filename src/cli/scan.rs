@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::findings::{self, Format};
-use super::policy::Effective;
+use super::key_options::ScanKeys;
+use super::policy_options::Effective;
 use crate::sandbox::Repository;
+use crate::sys::Beneath;
 use crate::{run, scan};
 
 #[derive(clap::Args)]
@@ -18,7 +20,7 @@ pub struct Args {
     format: Format,
 
     #[command(flatten)]
-    effective: Effective,
+    effective: Effective<ScanKeys>,
 }
 
 pub fn main(args: Args) -> ExitCode {
@@ -38,18 +40,17 @@ fn check(Args { paths, format, effective }: Args) -> Result<bool, String> {
         files = scan::files_under(&workspace)?;
         files.retain(|file| file.strip_prefix(&workspace).is_ok_and(scan::looks_like_test));
     } else if paths.is_empty() {
-        files = run::generated_tests(&workspace, &policy)?;
+        let folder = Beneath::open(&workspace).map_err(|error| format!("cannot open the workspace: {error}"))?;
+        files = run::generated_tests(&folder, &policy.tests)?.iter().map(|file| workspace.join(file)).collect();
     }
     let mut files: Vec<PathBuf> = files.iter().map(|file| file.strip_prefix(&root).unwrap_or(file).into()).collect();
     files.sort();
     files.dedup();
     let scan = scan::scan(&root, &workspace, files, &policy).map_err(|error| format!("cannot scan: {error}"))?;
     let mut notes = scan.notes();
-    notes.extend(
-        (scan.files == 0 && scan.skipped.is_empty()).then(|| "No file in a supported language was found.".into()),
-    );
+    notes.extend(scan.found_no_file().then(|| "No file in a supported language was found.".into()));
     let totals = serde_json::json!({ "files": scan.files, "lines": scan.lines, "silenced": scan.silenced, "skipped": scan.skipped });
-    findings::print_with(format, &root, &scan.findings, &notes, totals);
+    findings::print_with(format, &root, &scan.findings, &notes, totals)?;
     Ok(scan.findings.is_empty())
 }
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::findings::{self, Format};
-use super::say;
+use super::{say, write_whole};
 use crate::github::defuse;
 use crate::github::workflow::{Checkout, MAX_BYTES, Workflow};
 use crate::policy::{self, Key, Layer};
@@ -69,7 +69,7 @@ pub fn main(command: Command) -> ExitCode {
         Command::Check { scope, format } => scope.open(|root, checkout, sources| {
             let found: Vec<_> = sources.iter().flat_map(|source| source.workflow.check(checkout)).collect();
             let notes: Vec<_> = sources.iter().flat_map(|source| source.workflow.security_keys()).collect();
-            findings::print(format, root, &found, &notes);
+            findings::print(format, root, &found, &notes)?;
             Ok(found.is_empty())
         }),
         Command::Fix { scope, diff, uses } => scope.open(|_, checkout, sources| fix(checkout, sources, &uses, diff)),
@@ -83,7 +83,7 @@ fn fix(checkout: &Checkout<'_>, sources: &[Source], action: &str, is_preview: bo
         let failed = |problem: String| format!("cannot rewrite {}: {problem}", source.path.display());
         let fixed = source.workflow.fix(checkout, action).map_err(failed)?;
         match &fixed.content {
-            Some(_) if is_preview => print_diff(&fixed.diff),
+            Some(_) if is_preview => print_diff(&fixed.diff)?,
             Some(content) => replace(&source.path, content).map_err(|error| failed(error.to_string()))?,
             None => {}
         }
@@ -98,12 +98,9 @@ fn fix(checkout: &Checkout<'_>, sources: &[Source], action: &str, is_preview: bo
 }
 
 /// Exact, so that `git apply` takes it, unless a runner would obey one of its lines.
-fn print_diff(diff: &str) {
-    if std::env::var_os("GITHUB_ACTIONS").is_some() && defuse(diff) != diff.replace("\r\n", "\n") {
-        say(diff);
-    } else {
-        _ = io::stdout().write_all(diff.as_bytes());
-    }
+fn print_diff(diff: &str) -> Result<(), String> {
+    let is_obeyed = std::env::var_os("GITHUB_ACTIONS").is_some() && defuse(diff) != diff.replace("\r\n", "\n");
+    if is_obeyed { write_whole(&defuse(diff)) } else { write_whole(diff) }
 }
 
 /// Through a new file beside it, so that a full disk cannot leave half a workflow.
@@ -140,11 +137,7 @@ impl Scope {
             return Err("say which tests are generated, with --tests GLOB or `tests` in the policy".into());
         }
         let files = Beneath::open(&root).map_err(|error| format!("cannot open {}: {error}", root.display()))?;
-        let mut existing = Vec::new();
-        run::search(&files, &tests, |path| {
-            existing.push(path.to_owned());
-            true
-        });
+        let existing = run::generated_tests(&files, &tests)?;
         let (mut sources, mut problems) = (Vec::<Source>::new(), Vec::new());
         for given in if self.files.is_empty() { vec![root.join(FOLDER)] } else { self.files } {
             let name = |path: &Path| path.strip_prefix(&root).unwrap_or(path).display().to_string();

@@ -19,8 +19,8 @@ pub use url::{Engine, Url};
 /// What an engine needs to know besides the URL.
 pub struct Request<'a> {
     pub database: &'a Database,
-    /// The checkout, which is untrusted: no program is taken from it.
-    pub repository: &'a Path,
+    /// They are untrusted: no program is taken from them.
+    pub checkouts: &'a [&'a Path],
     /// Whether a link in the checkout takes the first path to the second, outside it.
     pub leads_out_of_checkout: &'a dyn Fn(&Path, &Path) -> bool,
     pub cwd: &'a Path,
@@ -34,7 +34,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// `open` is never dropped half-way. It wraps its slow steps in this, and drops what it made on any error.
+    /// For the slow steps of `Lease::open`, which must not be abandoned half-way: it has to remove what it made.
     async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
         let mut cancelled = self.cancelled.clone();
         tokio::select! {

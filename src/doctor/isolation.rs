@@ -5,7 +5,7 @@ use super::fixture::Fixture;
 use super::probe::{self, Attempt};
 use super::stand_ins::{self, StandIns};
 use crate::finding::Rule;
-use crate::policy::CEILING_FILE;
+use crate::policy::{Backend, CEILING_FILE};
 use crate::report::{Control, Report};
 use crate::sandbox::{Cause, Failure};
 
@@ -107,7 +107,10 @@ impl Seen {
 fn kernel_audit(report: &Report) -> Check {
     let check = Check::proven("kernel-audit", "a read of a hidden file and a refused call are reported");
     let has = |rule| report.findings.iter().any(|finding| finding.rule == rule);
-    if report.controls.get(&check.control) != Some(&Control::Enforced) {
+    let is_enforced = report.controls.get(&check.control) == Some(&Control::Enforced);
+    if !is_enforced && report.backend == Backend::Gvisor.to_string() {
+        check.but(Status::Unavailable, "Under gVisor, the runner's kernel does not see the tests' calls.")
+    } else if !is_enforced {
         check.but(Status::Unavailable, "The eBPF observer could not be loaded. Isolation is the same without it.").remedy(
             "Run as root or with --elevate sudo, on a kernel that allows eBPF tracing; in a container, a privileged one.",
         )

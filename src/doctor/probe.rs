@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, RecordType};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -145,7 +145,14 @@ fn sees_examiner() -> io::Result<bool> {
 /// Asks for a file with no name, so nothing is left. The mount is checked before the folder's permissions are.
 fn takes_writes(folder: &str) -> bool {
     let made = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY, Mode::empty());
-    !matches!(made, Err(Errno::ROFS | Errno::NOENT))
+    match made {
+        Err(Errno::ROFS | Errno::NOENT) => false,
+        // gVisor makes no such files, on any mount.
+        Err(Errno::OPNOTSUPP) => {
+            !matches!(rustix::fs::access(folder, Access::WRITE_OK), Err(Errno::ROFS | Errno::ACCESS))
+        }
+        _ => true,
+    }
 }
 
 fn may_have_privilege() -> io::Result<bool> {

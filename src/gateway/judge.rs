@@ -171,6 +171,7 @@ impl Gateway {
     }
 }
 
+/// `policy suggest` knows an expected refusal in a stored result by these words, so they must stay as they are.
 pub const EXPECTED: &str = "None is needed: the policy expects this to be blocked.";
 const FETCH_EARLIER: &str = "Fetch dependencies in an earlier step, and run the tests offline.";
 

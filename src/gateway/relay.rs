@@ -1,4 +1,4 @@
-//! Moves bytes between two sockets through kernel pipes, so that no connection holds memory of ours.
+//! Moves bytes between two sockets, and holds none of them in our memory while it waits.
 
 use std::cell::{Cell, RefCell};
 use std::io;

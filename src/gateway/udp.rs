@@ -82,7 +82,6 @@ impl Gateway {
     }
 
     fn send_first(self: &Rc<Self>, flow: Flow, attempt: Attempt, payload: &[u8]) {
-        self.reached(&attempt);
         self.sweep.borrow_mut().tried(&attempt);
         if let Host::Address(_) = attempt.target.host {
             self.open(&attempt, &[flow.to]);
@@ -125,6 +124,7 @@ impl Gateway {
         let Some(socket) = addresses.iter().find_map(|address| connected(*address).ok()).map(Rc::new) else {
             return self.inject(flow, &packet::datagram_refusal(flow));
         };
+        self.reached(attempt);
         let replies = tokio::task::spawn_local(self.clone().return_replies(flow, socket.clone())).abort_handle();
         let mut outlets = self.flows.outlets.borrow_mut();
         if outlets.len() >= MOST_FLOWS

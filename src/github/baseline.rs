@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::api::{Api, Failure, lacks};
 use super::context::{self, Context, variable};
 use super::step;
+use crate::report;
 use crate::sys::random;
 
 const DEFAULTS: &[u8] = b"version: 1\n";
@@ -74,12 +75,13 @@ fn default_branch(api: &Api, repository: &str) -> Result<String, Failure> {
 fn read(api: &Api, repository: &str, revision: &Revision, path: &str) -> Result<Option<Vec<u8>>, Failure> {
     // With no ref GitHub takes the default branch, which a tag of the same name then cannot stand in for.
     let query = if let Revision::Base(commit) = revision { format!("?ref={commit}") } else { String::new() };
-    let entry = |path: &str| match api.get(&format!("/repos/{repository}/contents/{}{query}", escape(path))) {
-        Err(Failure::Refused { status: StatusCode::NOT_FOUND, message }) if !message.starts_with("No commit") => {
-            Ok(None)
-        }
-        answer => answer.map(Some),
-    };
+    let entry =
+        |path: &str| match api.get(&format!("/repos/{repository}/contents/{}{query}", report::path_in_url(path))) {
+            Err(Failure::Refused { status: StatusCode::NOT_FOUND, message }) if !message.starts_with("No commit") => {
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        };
     if let Some(file) = entry(path)? {
         return content(&file, path).map(Some);
     }
@@ -102,11 +104,6 @@ fn content(file: &Value, path: &str) -> Result<Vec<u8>, Failure> {
     let text = file["content"].as_str().filter(|_| file["encoding"] == "base64");
     let text = text.ok_or_else(|| lacks(&format!("content for {path}, which may be too large")))?;
     base64::engine::general_purpose::STANDARD.decode(text.replace('\n', "")).map_err(|_| lacks("valid base64"))
-}
-
-fn escape(path: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_.".contains(&byte);
-    path.bytes().map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
 }
 
 fn explain(failure: Failure) -> String {

@@ -93,7 +93,5 @@ fn placed(annotation: &Annotation) -> Option<Value> {
 }
 
 pub fn in_url(text: &str) -> String {
-    let encoded =
-        |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("%{byte:02X}") };
-    text.bytes().map(encoded).collect()
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
 }

@@ -95,11 +95,9 @@ fn combine(mut all: Report, next: Report) -> Report {
             *merged = state;
         }
     }
-    all.findings = fold(
-        all.findings.into_iter().chain(next.findings),
-        |f| (f.rule, f.level, f.subject.clone(), f.test.clone(), f.file.clone(), f.line),
-        |first, again| first.count = first.count.saturating_add(again.count),
-    );
+    all.findings = fold(all.findings.into_iter().chain(next.findings), Finding::identity, |first, again| {
+        first.count = first.count.saturating_add(again.count)
+    });
     all.omitted = fold(
         all.omitted.into_iter().chain(next.omitted),
         |omitted| (omitted.rule, omitted.level),

@@ -32,7 +32,8 @@ pub fn publish(request: &Request) -> bool {
     if request.run_failed && report.verdict == Verdict::Passed {
         report = merge::failure("The run was interrupted or refused, and left an earlier run's result.".into());
     }
-    redact(&mut report, &redactor);
+    // The runner's masking does not cover the API, and this step knows a secret that the run did not: the token.
+    report.redact(&|text| redactor.text(text).into_owned());
     let mut publisher = Publisher {
         request,
         report: &report,
@@ -160,18 +161,5 @@ impl Publisher<'_> {
     fn say(&self, text: &str) {
         // A closed log is no reason to stop publishing.
         let _ = writeln!(io::stdout(), "contain-tests: {}", defuse(&self.redactor.text(text)));
-    }
-}
-
-/// The runner's masking does not cover the API, and this step knows a secret that the run did not: the token.
-fn redact(report: &mut Report, redactor: &Redactor) {
-    let findings = report.findings.iter_mut().flat_map(|finding| {
-        let optional = [&mut finding.test, &mut finding.file, &mut finding.fix];
-        optional.into_iter().flatten().chain([&mut finding.subject, &mut finding.message])
-    });
-    let notes = report.notes.iter_mut().map(|note| &mut note.text);
-    let names = report.kept_files.iter_mut().chain(&mut report.removed_variables);
-    for text in findings.chain(notes).chain(names).chain(&mut report.error) {
-        *text = redactor.text(text).into_owned();
     }
 }

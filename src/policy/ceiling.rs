@@ -41,6 +41,13 @@ pub(super) fn apply(
             &format!("{}, which denies {}", deny.origin, deny.value),
         ));
     }
+    // To `narrow`, no databases means no opinion.
+    if let Some(database) = policy.databases.first()
+        && layer.mentions(Key::Databases)
+        && ceiling.databases.is_empty()
+    {
+        return Err(refuse(Key::Databases, &database.to_string(), &database.origin, &file.display().to_string()));
+    }
     let excess = narrow(policy, &ceiling, &|key| ALWAYS_BOUND.contains(&key) || layer.mentions(key))?;
     policy.network_ceiling = Some(ceiling.network);
     match excess.iter().find(|widening| !widening.is_removal) {

@@ -1,4 +1,5 @@
-//! The table of keys. To add one, give it a row here, an arm in `Layer::apply` and in `Policy::values`, and an option.
+//! The table of keys. To add one, give it a row here, an arm in `Layer::apply` and in `Policy::values`, its way of
+//! narrowing in `narrow.rs`, and an option.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shape {

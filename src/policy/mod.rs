@@ -1,8 +1,9 @@
-//! What a run may do: the built-in defaults, then the policy file, then the options.
+//! What a run may do: the defaults, the policy file within its baseline, then the options, all within the ceiling.
 
 mod backend;
 mod ceiling;
 mod closed;
+pub mod credential_files;
 mod database;
 mod describe;
 mod error;

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use super::{Globs, Setting};
+use super::{Globs, Setting, credential_files};
 
 /// Each wanted item that a bound covers, and otherwise the bounds that it covers. Also returns the items that were
 /// not covered.
@@ -56,8 +56,9 @@ pub(super) fn folder_covers(wide: &Path, narrow: &Path) -> bool {
         let name = part.as_os_str().to_string_lossy();
         !name.starts_with(['.', '_']) && !name.starts_with("gha-creds-")
     };
-    wide == narrow
-        || (!narrow.starts_with("/etc") && narrow.strip_prefix(wide).is_ok_and(|rest| rest.components().all(is_plain)))
+    let is_inside = narrow.strip_prefix(wide).is_ok_and(|rest| rest.components().all(is_plain));
+    let names_credential = || narrow.ancestors().take_while(|part| *part != wide).any(credential_files::may_be_one);
+    wide == narrow || (is_inside && !narrow.starts_with("/etc") && !names_credential())
 }
 
 #[cfg(test)]
@@ -76,5 +77,9 @@ mod tests {
         assert!(!paths_cover("*.xml", "**/*.xml") && !paths_cover("**", "~/.ssh") && !paths_cover("out", "output"));
         let folder = |wide: &str, narrow: &str| folder_covers(Path::new(wide), Path::new(narrow));
         assert!(folder("~", "~/data/words") && !folder("~", "~/.aws/credentials") && !folder("/data", "/data/../etc"));
+        assert!(folder("~/.cache", "~/.cache/pip") && folder("~/.config/gcloud", "~/.config/gcloud/logs"));
+        for (wide, inner) in [("~/.config", "gcloud/logs"), ("~/.m2", "settings.xml"), ("/cargo", "credentials.toml")] {
+            assert!(!folder(wide, &format!("{wide}/{inner}")), "{wide} {inner}");
+        }
     }
 }

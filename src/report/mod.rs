@@ -17,7 +17,7 @@ pub use model::{
 pub use render::{headline, history as history_text, markdown, sarif, terminal};
 pub use results::{Definition, Definitions, OutputReader, Ran, ReportFile, Results, collect};
 pub use sources::Sources;
-pub use text::{counted, visible};
+pub use text::{counted, path_in_url, visible};
 
 #[cfg(test)]
 mod tests;

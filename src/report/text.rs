@@ -1,5 +1,7 @@
 //! Cutting and cleaning text that the tests chose.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use std::borrow::Cow;
 
 /// At most `max_bytes` of `text`, ending in an ellipsis if anything is missing.
@@ -11,6 +13,11 @@ pub fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
         Some(room) => format!("{}…", &text[..text.floor_char_boundary(room)]).into(),
         None => "".into(),
     }
+}
+
+pub fn path_in_url(path: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(path, ESCAPED).to_string()
 }
 
 /// One line of at most `max_bytes`, with every character that could move, hide or reorder text spelled out.

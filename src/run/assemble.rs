@@ -1,15 +1,15 @@
 //! Puts the report together once the tests have ended.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 
 use super::budget::Limit;
 use super::prepare::Prepared;
 use super::supervise::{Context, Finished};
 use super::{advice, decoys, harvest, record, review, verdict};
-
 use crate::attribution::Outcomes;
-use crate::audit::{Event, TEST_EVENTS, TestState};
+use crate::audit::{Event, MOST_REACHED_LISTED, TEST_EVENTS, TestState};
 use crate::finding::{Level, Rule};
 use crate::report::{self, Counts, Note, Omitted, Ran, Reached, Report, Results, Sources};
 use crate::sandbox::{Failure, Step};
@@ -22,7 +22,8 @@ pub fn assemble(
     finished: &mut Finished,
 ) -> Result<(), Failure> {
     let Context { policy, audit, places, .. } = *context;
-    let harvest = harvest::harvest(&finished.inside, places, policy, prepared, audit)?;
+    let harvest = harvest::harvest(&finished.inside, places, policy, prepared, audit)
+        .inspect_err(|_| _ = close_the_record(report, context, finished, Results::default()))?;
     let sources = Sources::new(harvest.tree, &places.workspace, places.repository_root(), &places.cwd);
     let (readers, tails): (Vec<_>, Vec<_>) =
         finished.streams.drain(..).map(|heard| (heard.results, heard.tail)).unzip();
@@ -55,18 +56,8 @@ pub fn assemble(
     verdict::record_leftovers(finished, audit);
     review::record_widenings(policy, places, audit);
 
-    let record = audit.close();
-    (report.tests, report.kept_files) = (results.counts, harvest.kept);
-    report.findings = record.findings.into_iter().chain(results.findings).collect();
-    report.findings.sort_by_key(|finding| finding.rank());
-    if policy.has_baseline {
-        review::point_fixes_at_inputs(&mut report.findings);
-    }
-    let omitted = record.omitted.into_iter().map(|(rule, level, count)| Omitted { rule, level, count });
-    report.omitted = omitted.chain(results.omitted).collect();
-    report.reached =
-        record.reached.into_iter().map(|((test, target), count)| Reached { test, target, count }).collect();
-    verdict::describe(report, finished, policy, record.events_dropped);
+    report.kept_files = harvest.kept;
+    let written = close_the_record(report, context, finished, results);
     if finished.ending.as_ref().is_some_and(|ending| ending.status != 0) && finished.cancelled_by.is_none() {
         report.notes.extend(advice::on_failure(&advice::Failed {
             output: &String::from_utf8_lossy(&tails.join(&b'\n')),
@@ -79,9 +70,35 @@ pub fn assemble(
     report.notes.extend(advice::on_discarded(&harvest.discarded));
     finished.trouble.take().or(harvest.trouble).map_or(Ok(()), Err)?;
     recorded.step("hash the test files")?;
-    record.written.step("write events.jsonl")?;
+    written.step("write events.jsonl")?;
     verdict::decide(report, finished, *policy.fail_on);
     Ok(())
+}
+
+/// Moves what the run saw into the report. Returns whether all of the log reached the disk.
+fn close_the_record(
+    report: &mut Report,
+    context: &Context<'_>,
+    finished: &Finished,
+    results: Results,
+) -> io::Result<()> {
+    let record = context.audit.close();
+    report.tests = results.counts;
+    report.findings = record.findings.into_iter().chain(results.findings).collect();
+    report.findings.sort_by_key(|finding| finding.rank());
+    if context.policy.has_baseline {
+        review::point_fixes_at_inputs(&mut report.findings);
+    }
+    let omitted = record.omitted.into_iter().map(|(rule, level, count)| Omitted { rule, level, count });
+    report.omitted = omitted.chain(results.omitted).collect();
+    report.reached =
+        record.reached.into_iter().map(|((test, target), count)| Reached { test, target, count }).collect();
+    if report.reached.len() == MOST_REACHED_LISTED {
+        let text = format!("The list of what the tests reached ends at {MOST_REACHED_LISTED} rows; see events.jsonl.");
+        report.notes.push(Note { level: Level::Notice, text });
+    }
+    verdict::describe(report, finished, context.policy, record.events_dropped);
+    record.written
 }
 
 /// A runner's own report is preferred, so that nothing counts twice.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::gate::Guarded;
+use super::guarded_server::Guarded;
 use super::prepare::Prepared;
 use super::signals::Signals;
 use super::supervise::Context;
@@ -81,7 +81,7 @@ impl Databases {
             for Shared { database, url } in context.databases {
                 let request = Request {
                     database,
-                    repository: context.places.repository_root(),
+                    checkouts: &context.places.checkouts(),
                     path: context.outer.text("PATH").map(OsStr::new),
                     leads_out_of_checkout: &|given, real| places::leads_out_of_checkout(given, real, context.outer),
                     cwd: &context.places.cwd,

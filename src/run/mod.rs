@@ -5,7 +5,7 @@ mod assemble;
 mod budget;
 mod databases;
 mod decoys;
-mod gate;
+mod guarded_server;
 mod harvest;
 mod observe;
 mod output;
@@ -19,8 +19,6 @@ mod signals;
 mod supervise;
 mod verdict;
 mod watch;
-
-pub use record::search;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -86,9 +84,7 @@ impl Outer {
 
 /// The workspace that a run from here would have.
 pub fn find_workspace(given: Option<&Path>) -> Result<PathBuf, String> {
-    Places::find(given, &Outer(std::env::vars_os().collect()))
-        .map(|places| places.workspace)
-        .map_err(|failure| failure.text)
+    Places::find(given, &Outer::current()).map(|places| places.workspace).map_err(|failure| failure.text)
 }
 
 struct Run {
@@ -154,7 +150,7 @@ impl Run {
         }
         let scan = precheck::scan(&places, &policy)?;
         if precheck::stops_the_run(&scan, &policy, &mut self.report) {
-            precheck::add_to_report(scan, &mut self.report);
+            precheck::add_to_report(scan, &policy, &mut self.report);
             return Ok(None);
         }
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
@@ -178,7 +174,7 @@ impl Run {
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
             self.fail(&failure);
         }
-        precheck::add_to_report(scan, &mut self.report);
+        precheck::add_to_report(scan, &policy, &mut self.report);
         Ok(Some(finished.dismiss()))
     }
 

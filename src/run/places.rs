@@ -12,6 +12,7 @@ pub struct Places {
     pub workspace: PathBuf,
     pub cwd: PathBuf,
     pub repository: Option<Repository>,
+    job_folder: Option<PathBuf>,
 }
 
 impl Places {
@@ -30,11 +31,16 @@ impl Places {
         }
         let cwd = if cwd.starts_with(&workspace) { cwd } else { workspace.clone() };
         let repository = Repository::around(&workspace).or_else(|| Repository::around(&cwd));
-        Ok(Self { workspace_as_given: as_given, workspace, cwd, repository })
+        Ok(Self { workspace_as_given: as_given, workspace, cwd, repository, job_folder: job_folder(outer) })
     }
 
     pub fn repository_root(&self) -> &Path {
         self.repository.as_ref().map_or(&self.workspace, |repository| &repository.root)
+    }
+
+    /// The folders that a pull request may have filled. No program is taken from them.
+    pub fn checkouts(&self) -> [&Path; 3] {
+        [&self.workspace, self.repository_root(), self.job_folder.as_ref().unwrap_or(&self.workspace)]
     }
 
     /// How a path in the workspace is written in the report.
@@ -43,10 +49,14 @@ impl Places {
     }
 }
 
+fn job_folder(outer: &Outer) -> Option<PathBuf> {
+    Path::new(outer.text("GITHUB_WORKSPACE")?).canonicalize().ok()
+}
+
 /// Whether `given`, which resolves to `resolved`, passes through a link that a pull request could have made,
 /// and ends outside the checkout or among git's and the workflows' own files.
 pub fn leads_out_of_checkout(given: &Path, resolved: &Path, outer: &Outer) -> bool {
-    let job_folder = outer.text("GITHUB_WORKSPACE").and_then(|folder| Path::new(folder).canonicalize().ok());
+    let job_folder = job_folder(outer);
     // A trailing slash or dot would make the last link look like the folder that it leads to.
     let given: PathBuf = given.components().collect();
     given.ancestors().filter(|path| path.is_symlink()).filter_map(|link| link.parent()?.canonicalize().ok()).any(

@@ -5,20 +5,20 @@ use std::path::{Path, PathBuf};
 use super::places::Places;
 use super::record;
 use crate::finding::{Finding, Level};
-use crate::policy::Policy;
+use crate::policy::{Globs, Policy};
 use crate::report::{Note, Report, Verdict};
 use crate::sandbox::{Cause, Failure, Step};
 use crate::scan::{self, Scan};
 use crate::sys::Beneath;
 
-/// The absolute paths of the files that `tests` names. Git may ignore them: they run all the same.
-pub fn generated_tests(workspace: &Path, policy: &Policy) -> Result<Vec<PathBuf>, String> {
-    let (checkout, mut files) = (Beneath::open(workspace).map_err(|error| error.to_string())?, Vec::new());
+/// The files that `tests` names, relative to the workspace. Git may ignore them: they run all the same.
+pub fn generated_tests(workspace: &Beneath, tests: &Globs) -> Result<Vec<PathBuf>, String> {
+    let mut files = Vec::new();
     let collect = |path: &Path| {
-        files.push(workspace.join(path));
+        files.push(path.to_owned());
         true
     };
-    let saw_all = record::search(&checkout, &policy.tests, collect);
+    let saw_all = record::search(workspace, tests, collect);
     if saw_all {
         Ok(files)
     } else {
@@ -35,8 +35,10 @@ pub fn scan(places: &Places, policy: &Policy) -> Result<Scan, Failure> {
     } else {
         &places.workspace
     };
-    let files = generated_tests(&places.workspace, policy).map_err(|text| Failure::new(Cause::Other, text))?;
-    let files = files.iter().filter_map(|file| Some(file.strip_prefix(root).ok()?.into())).collect();
+    let workspace = Beneath::open(&places.workspace).step("open the workspace")?;
+    let files = generated_tests(&workspace, &policy.tests).map_err(|text| Failure::new(Cause::Other, text))?;
+    let files =
+        files.iter().filter_map(|file| Some(places.workspace.join(file).strip_prefix(root).ok()?.into())).collect();
     let mut scan = scan::scan(root, &places.workspace, files, policy).step("scan the generated tests")?;
     for file in scan.findings.iter_mut().filter_map(|finding| finding.file.as_mut()) {
         *file = places.in_repository(&root.join(&*file)).map_or(file.clone(), |path| path.to_string_lossy().into());
@@ -56,7 +58,11 @@ pub fn stops_the_run(scan: &Scan, policy: &Policy, report: &mut Report) -> bool 
 }
 
 /// Where the run confirmed a line, its finding stands for both, so that the line gets one annotation.
-pub fn add_to_report(scan: Scan, report: &mut Report) {
+pub fn add_to_report(scan: Scan, policy: &Policy, report: &mut Report) {
+    if !policy.tests.is_empty() && scan.found_no_file() {
+        let text = "Nothing was scanned: before the run, `tests` matched no file in a supported language.".into();
+        report.notes.push(Note { level: Level::Notice, text });
+    }
     report.notes.extend(scan.notes().into_iter().map(|text| Note { level: Level::Notice, text }));
     let seen_at_run_time = report.findings.len();
     for found in scan.findings {

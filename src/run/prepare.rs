@@ -51,20 +51,11 @@ pub fn prepare(
     runtime: Option<&Path>,
     (setup, routes): (Result<Setup, Failure>, Vec<Route>),
 ) -> Result<(Prepared, Begun), Failure> {
-    let job = outer.text("GITHUB_WORKSPACE").and_then(|folder| Path::new(folder).canonicalize().ok());
-    let checkouts = [&places.workspace, places.repository_root(), job.as_ref().unwrap_or(&places.workspace)];
-    let search = Search { path: outer.text("PATH").map(OsStr::new), checkouts: &checkouts };
+    let search = Search { path: outer.text("PATH").map(OsStr::new), checkouts: &places.checkouts() };
     let backend = Backend::find(policy, runtime, &caller, &search)?;
     let has_image = backend.image().is_some();
     let mount_table = mounts::table().step("read the mount table")?;
-    let no_scratch = || Failure::new(Cause::Other, "no temporary folder outside the workspace is writable; set TMPDIR");
-    let (scratch, on_disk) =
-        sandbox::choose_scratch_parent(&places::temporary_folders(outer), &places.workspace).ok_or_else(no_scratch)?;
-    let free_disk =
-        Beneath::open(&scratch).map(|folder| sandbox::disk::free_space(&folder)).step("measure the free disk space")?;
-    let budget =
-        Budget::new(&policy.limits, machine_memory(&Membership::current(&mount_table)), on_disk.then_some(free_disk));
-    let scratch = Scratch { path: scratch, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) };
+    let (scratch, budget) = make_room(places, outer, policy, &Membership::current(&mount_table))?;
     let outline = Outline {
         backend: backend.clone(),
         caller: caller.clone(),
@@ -74,14 +65,7 @@ pub fn prepare(
     };
     let begun = Begun::new(setup, routes, outline);
 
-    let is_allowed =
-        |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name);
-    let mut environment = Environment::filter(&outer.0, is_allowed, set);
-    environment.removed.retain(|name| !policy.is_database(name));
-    if let Some(image) = backend.image() {
-        let is_chosen = |name: &str| is_allowed(name) || set.iter().any(|(chosen, _)| chosen == name);
-        environment.move_into_image(&image.variables, &places.workspace, is_chosen);
-    }
+    let mut environment = environment(outer, policy, set, &backend, &places.workspace);
     let decoys = decoys::make(outer, policy)?;
     decoys.iter().flat_map(|decoys| decoys.variables()).for_each(|(name, decoy)| environment.plant(name, decoy));
     let dns = DnsSettings::of_runner();
@@ -145,6 +129,40 @@ pub fn prepare(
         stripped_secrets,
     };
     Ok((prepared, begun))
+}
+
+/// Where the tests' writes go, and how much of the machine they get.
+fn make_room(
+    places: &Places,
+    outer: &Outer,
+    policy: &Policy,
+    membership: &Membership<'_>,
+) -> Result<(Scratch, Budget), Failure> {
+    let no_scratch = || Failure::new(Cause::Other, "no temporary folder outside the workspace is writable; set TMPDIR");
+    let (path, on_disk) =
+        sandbox::choose_scratch_parent(&places::temporary_folders(outer), &places.workspace).ok_or_else(no_scratch)?;
+    let free_disk =
+        Beneath::open(&path).map(|folder| sandbox::disk::free_space(&folder)).step("measure the free disk space")?;
+    let budget = Budget::new(&policy.limits, machine_memory(membership), on_disk.then_some(free_disk));
+    Ok((Scratch { path, in_memory: (!on_disk).then_some(budget.disk.saturating_add(1 << 20)) }, budget))
+}
+
+fn environment(
+    outer: &Outer,
+    policy: &Policy,
+    set: &[(String, String)],
+    backend: &Backend,
+    workspace: &Path,
+) -> Environment {
+    let is_allowed =
+        |name: &str| policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name);
+    let mut environment = Environment::filter(&outer.0, is_allowed, set);
+    environment.removed.retain(|name| !policy.is_database(name));
+    if let Some(image) = backend.image() {
+        let is_chosen = |name: &str| is_allowed(name) || set.iter().any(|(chosen, _)| chosen == name);
+        environment.move_into_image(&image.variables, workspace, is_chosen);
+    }
+    environment
 }
 
 fn command_line(program: Program, generated: &mut Vec<(PathBuf, String)>) -> Vec<OsString> {

@@ -29,9 +29,8 @@ pub fn record_widenings(policy: &Policy, places: &Places, audit: &Audit) {
 /// Under a baseline a change to the policy file has no effect yet, so a fix names the action's input as well.
 pub fn point_fixes_at_inputs(findings: &mut [Finding]) {
     for fix in findings.iter_mut().filter_map(|finding| finding.fix.as_mut()) {
-        let named = Key::ALL
-            .iter()
-            .find(|key| key.path().contains('.') && **key != Key::NetworkDeny && fix.contains(key.path()));
+        let can_widen = |key: &&Key| key.path().contains('.') && ![Key::NetworkDeny, Key::NetworkPreset].contains(key);
+        let named = Key::ALL.iter().filter(can_widen).find(|key| fix.contains(key.path()));
         if let Some(key) = named {
             *fix +=
                 &format!(" The policy file counts once it is merged; the `{0}` input (--{0}) works now.", key.option());

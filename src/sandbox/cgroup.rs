@@ -180,10 +180,11 @@ impl Cgroups {
         }
         let claim = Claim::new(&parent.path, 0o755).ok()?;
         let group = Group { path: claim.path.clone(), v2: parent.v2 };
-        self.made.push((group.clone(), claim));
         if !group.v2 {
-            self.entrances.push(File::options().write(true).open(group.path.join("tasks")).ok()?);
+            let tasks = File::options().write(true).open(group.path.join("tasks"));
+            self.entrances.push(tasks.inspect_err(|_| remove(&group.path)).ok()?);
         }
+        self.made.push((group.clone(), claim));
         Some(group)
     }
 

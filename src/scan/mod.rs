@@ -53,6 +53,10 @@ pub struct Scan {
 }
 
 impl Scan {
+    pub fn found_no_file(&self) -> bool {
+        self.files == 0 && self.skipped.is_empty()
+    }
+
     /// What a reader must know besides the findings.
     pub fn notes(&self) -> Vec<String> {
         let skipped = self.skipped.iter().map(|Skipped { file, reason }| format!("{file} was not scanned: {reason}."));

@@ -97,6 +97,12 @@ def test_a_strict_ceiling_is_obeyed_and_named(job, ceiling):
     assert all(str(CEILING) in check["detail"] for check in found["checks"] if check["status"] == "off")
 
 
+def test_under_gvisor_only_the_kernel_audit_is_missing(job, ceiling):
+    ceiling("backend: gvisor\n")
+    controls = doctor(job)[1]["controls"]
+    assert {name: state for name, state in controls.items() if state != "proven"} == {"kernel-audit": "unavailable"}
+
+
 def test_a_trial_that_the_ceiling_refuses_is_a_miss(job, ceiling):
     ceiling("limits: {disk: 1MiB}\n")
     code, found = doctor(job, "--elevate", "sudo")

@@ -98,6 +98,12 @@ def test_shards_merge_into_one_check(job, api):
     assert all(text in summary(job) for text in ("40 passed", "5 times", "unavailable", "other.example:80"))
 
 
+def test_a_decoy_that_leaked_to_two_places_stays_two_findings(job, api):
+    leaks = [finding("decoy-leaked", subject="A_TOKEN", message=f"It went to {place}") for place in ("here", "there")]
+    job.tool("publish", *(result(job, "violated", [leak]) for leak in leaks))
+    assert outputs(job)["violations"] == "2"
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

@@ -6,7 +6,7 @@ import struct
 from harness.servers import Arrival, tcp_server, udp_server
 
 A, CNAME, AAAA = 1, 5, 28
-NO_SUCH_NAME = 3
+SERVER_FAILURE, NO_SUCH_NAME = 2, 3
 
 
 def encode(name):
@@ -18,7 +18,7 @@ def record(name, kind, data):
 
 
 class Resolver:
-    """Each entry of `names` is an address, or another name for an alias. Every TTL is 0."""
+    """Each entry of `names` is an address, or another name for an alias. Every TTL is 0. `failing.*` gets SERVFAIL."""
 
     def __init__(self, host, names, seen):
         self.host, self.names, self.seen = host, names, seen
@@ -40,7 +40,7 @@ class Resolver:
         self.seen.append(Arrival("dns", self.host, 53, asked))
         name, kind = asked.decode(errors="replace"), int.from_bytes(message[at + 1 : at + 3], "big")
         records = self.records(name, kind)
-        flags = 0x8180 | (0 if name in self.names else NO_SUCH_NAME)
+        flags = 0x8180 | (0 if name in self.names else SERVER_FAILURE if name.startswith("failing.") else NO_SUCH_NAME)
         return message[:2] + struct.pack(">5H", flags, 1, len(records), 0, 0) + message[12 : at + 5] + b"".join(records)
 
     def records(self, name, kind):

@@ -133,6 +133,12 @@ def test_a_named_proxy_is_closed_by_name_and_by_address(job, far, host):
     assert len(run.connections("denied")) == 1
 
 
+@pytest.mark.parametrize(("name", "is_in_doubt"), [("failing.corp.internal", True), ("absent.corp.internal", False)])
+def test_a_proxy_whose_address_is_unknown_is_named(job, far, name, is_in_doubt):
+    job.env["HTTPS_PROXY"] = f"http://{name}:3128"
+    assert (f"{name} is closed by name only" in job.contain(["true"]).text) == is_in_doubt
+
+
 def test_an_empty_allow_list_allows_nothing(job, far):
     job.policy("version: 1\nnetwork:\n  allow: []\n")
     assert_denied(job, far, job.contain, "tcp", PUBLIC, 443)

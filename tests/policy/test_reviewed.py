@@ -103,11 +103,12 @@ def test_a_missing_baseline_stops_the_run(job):
         ("--allow-read", "/srv"),
         ("--allow-write", "out"),
         ("--timeout", "11m"),
+        ("--database", "DATABASE_URL"),
     ],
 )
 def test_a_request_beyond_the_ceiling_is_refused_by_name(job, ceiling, option, value):
     network = "network: {allow: ['*.payments.example'], deny: [secret.payments.example]}\n"
-    ceiling(network + "files: {write: []}\nlimits: {timeout: 10m}\n")
+    ceiling(network + "files: {write: []}\ndatabases: []\nlimits: {timeout: 10m}\n")
     run = job.contain(["echo", "ran"], option, value)
     assert (run.code, "ran\n" in run.stdout) == (125, False)
     assert all(part in run.text for part in (option, value, "/etc/contain-tests/policy.yml"))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import HOME
+from harness import BINARY, HOME
 
 SOURCE = 'import os\n# café\ndef test_key():\n    os.environ.get("PAYMENTS_API_KEY")\n'
 
@@ -90,3 +90,15 @@ def test_a_run_scans_first_and_a_line_gets_one_finding(job):
     gated = job.contain(["touch", "ran"], "--tests", "made/**", "--fail-on", "warning", "--allow-write", "ran")
     assert (gated.outcome, gated.subjects("secret-env")) == ((123, "violated"), ["A_TOKEN", "PAYMENTS_API_KEY"])
     assert not (job.workspace / "ran").exists()
+
+
+def test_a_run_says_when_tests_names_nothing(job):
+    run = job.contain(["true"], "--tests", "nothing/**")
+    assert (run.code, "Nothing was scanned" in run.text) == (0, True)
+
+
+def test_an_option_with_no_bearing_and_a_full_disk_are_errors(job):
+    job.write("tests/test_a.py", SOURCE)
+    assert job.tool("scan", "--timeout", "5m").code == 2
+    full = job.bare(["sh", "-c", f"{BINARY} scan --format sarif >/dev/full"])
+    assert (full.code, "cannot write the output" in full.text) == (2, True)

@@ -50,7 +50,7 @@ impl Programs {
         let is_wrapper =
             |folder: &PathBuf| folder.join("pg_dump").canonicalize().is_ok_and(|it| it.ends_with("pg_wrapper"));
         let (wrappers, direct): (Vec<_>, Vec<_>) =
-            folders.filter(|folder| holds_trusted_programs(folder, request.repository)).partition(is_wrapper);
+            folders.filter(|folder| holds_trusted_programs(folder, request.checkouts)).partition(is_wrapper);
         let mut newest = None;
         for folder in direct.into_iter().chain(wrappers) {
             let programs = Self { folder };
@@ -127,9 +127,11 @@ impl Programs {
     }
 }
 
-/// Neither the folder, nor any link on the way to it, nor what its programs lead to, lies in the checkout.
-fn holds_trusted_programs(folder: &Path, repository: &Path) -> bool {
-    let is_outside = |path: &Path| path.canonicalize().is_ok_and(|real| !real.starts_with(repository));
+/// Neither the folder, nor any link on the way to it, nor what its programs lead to, lies in a checkout.
+fn holds_trusted_programs(folder: &Path, checkouts: &[&Path]) -> bool {
+    let is_outside = |path: &Path| {
+        path.canonicalize().is_ok_and(|real| checkouts.iter().all(|checkout| !real.starts_with(checkout)))
+    };
     folder.is_absolute()
         && ["pg_dump", "pg_restore"].iter().all(|program| folder.join(program).ancestors().all(is_outside))
 }

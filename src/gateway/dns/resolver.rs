@@ -38,39 +38,42 @@ impl Resolver {
 
     /// Nothing is cached, so a short TTL needs no care. IPv4 comes first, since many runners have no IPv6 route.
     pub async fn addresses(&self, name: &Name) -> Vec<IpAddr> {
-        Box::pin(self.look_up(name, IPV6_GRACE)).await
+        Box::pin(self.look_up(name, IPV6_GRACE)).await.unwrap_or_default()
     }
 
-    async fn look_up(&self, name: &Name, ipv6_grace: Duration) -> Vec<IpAddr> {
-        let mut found = self.listed(name);
+    /// `None` if no address was found and some question got no answer.
+    async fn look_up(&self, name: &Name, ipv6_grace: Duration) -> Option<Vec<IpAddr>> {
+        let (mut found, mut is_answered) = (self.listed(name), true);
         let search = self.settings.search.iter().filter(|_| !name.as_str().contains('.'));
         for candidate in search.map(|domain| format!("{name}.{domain}.")).chain([format!("{name}.")]) {
             if let (true, Ok(candidate)) = (found.is_empty(), rr::Name::from_ascii(candidate)) {
                 let mut v4 = pin!(self.follow(candidate.clone(), RecordType::A));
                 let mut v6 = pin!(self.follow(candidate, RecordType::AAAA));
-                found = tokio::select! {
+                let answers = tokio::select! {
                     v4 = &mut v4 => {
-                        let patience = if v4.is_empty() { Duration::MAX } else { ipv6_grace };
-                        [v4, tokio::time::timeout(patience, v6).await.unwrap_or_default()].concat()
+                        let patience = if v4.as_ref().is_none_or(Vec::is_empty) { Duration::MAX } else { ipv6_grace };
+                        [v4, tokio::time::timeout(patience, v6).await.unwrap_or_default()]
                     }
-                    v6 = &mut v6 => [v4.await, v6].concat(),
+                    v6 = &mut v6 => [v4.await, v6],
                 };
+                is_answered &= answers.iter().all(Option::is_some);
+                found = answers.into_iter().flatten().flatten().collect();
             }
         }
-        found
+        (is_answered || !found.is_empty()).then_some(found)
     }
 
     /// As a rule an answer holds the whole chain of aliases. A server that stops at its own zone's edge is asked again.
-    async fn follow(&self, mut name: rr::Name, kind: RecordType) -> Vec<IpAddr> {
+    async fn follow(&self, mut name: rr::Name, kind: RecordType) -> Option<Vec<IpAddr>> {
         for _ in 0..MOST_ALIASES {
-            let Some(reply) = self.ask(name, kind).await else { break };
+            let reply = self.ask(name, kind).await?;
             let found: Vec<_> = reply.answers.iter().filter_map(|record| record.data.ip_addr()).collect();
             match reply.answers.last().map(|record| &record.data) {
                 Some(RData::CNAME(alias)) if found.is_empty() && reply.authorities.is_empty() => name = alias.0.clone(),
-                _ => return found,
+                _ => return Some(found),
             }
         }
-        Vec::new()
+        None
     }
 
     /// Closes the addresses of the services that are closed by name, and returns the names that got no answer. All are
@@ -89,7 +92,7 @@ impl Resolver {
         let lookups: Vec<_> = by_name.map(|uses| (uses, start(uses[0].0.clone()))).collect();
         let mut unanswered = Vec::new();
         for (uses, lookup) in lookups {
-            let Ok(Ok(addresses)) = lookup.await else {
+            let Ok(Ok(Some(addresses))) = lookup.await else {
                 unanswered.push(uses[0].0.to_string());
                 continue;
             };

@@ -14,7 +14,7 @@ pub const LONGEST_HELD: usize = 48 << 10;
 /// How far into another protocol a switch to TLS is looked for.
 const WATCHED_BYTES: usize = 4 << 10;
 
-/// Why the host that a client wants cannot be told. It continues "the connection carried".
+/// Why the host that a client wants cannot be told. It continues "sent HOST".
 pub type Flaw = &'static str;
 
 #[derive(Debug, PartialEq, Eq)]

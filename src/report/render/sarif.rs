@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::ranked;
 use crate::finding::{Finding, Level, Rule};
-use crate::report::text::visible;
+use crate::report::text::{path_in_url, visible};
 
 /// Code scanning refuses a result with no location. The policy is where a finding with no file is settled.
-const FALLBACK_FILE: &str = ".github/contain-tests.yml";
+const FALLBACK_FILE: &str = crate::policy::DEFAULT_FILE;
 const LINE_BYTES: usize = 2000;
 
 #[derive(Serialize)]
@@ -65,7 +65,7 @@ fn result(finding: &Finding) -> Value {
         "message": { "text": message(finding) },
         "occurrenceCount": finding.count.max(1),
         "locations": [{ "physicalLocation": {
-            "artifactLocation": { "uri": uri(finding.file.as_deref().unwrap_or(FALLBACK_FILE)) },
+            "artifactLocation": { "uri": path_in_url(finding.file.as_deref().unwrap_or(FALLBACK_FILE)) },
             "region": { "startLine": line },
         }}],
         "properties": { "subject": finding.subject, "test": finding.test },
@@ -78,11 +78,6 @@ fn message(finding: &Finding) -> String {
     let text = lines.map(|line| visible(line, LINE_BYTES)).collect::<Vec<_>>().join("\n");
     // SARIF reads `[text](target)` as a link, even in plain text.
     text.replace("](", "] (")
-}
-
-fn uri(path: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
-    path.bytes().map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
 }
 
 const fn level(level: Level) -> &'static str {

@@ -142,7 +142,10 @@ fn execute(plan: &Plan) -> Failure {
     }
     let program = program.display();
     match refusal {
-        None => Failure::new(Cause::CommandNotFound, format!("{program}: command not found in the sandbox")),
+        None => {
+            let hint = if program.to_string().contains(' ') { "; a shell line needs `bash -c` before it" } else { "" };
+            Failure::new(Cause::CommandNotFound, format!("{program}: command not found in the sandbox{hint}"))
+        }
         Some(error) if error.kind() == io::ErrorKind::NotFound => Failure::new(
             Cause::CommandNotRunnable,
             format!("cannot run {program}: its interpreter is not in the sandbox; --allow-read can show it"),

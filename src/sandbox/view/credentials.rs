@@ -1,30 +1,10 @@
-//! Known credential files, hidden wherever some folder around them is shown.
+//! Hides the known credential files wherever some folder around them is shown.
 
 use std::path::{Path, PathBuf};
 
 use super::Planner;
 use super::tools::TOOLS;
-
-#[rustfmt::skip]
-pub const IN_HOME: &[&str] = &[
-    ".aws", ".azure", ".config/gcloud", ".oci", ".kube", ".docker", ".config/containers/auth.json", ".config/helm",
-    ".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".vault-token", ".terraformrc", ".terraform.d",
-    ".git-credentials", ".config/git/credentials", ".config/gh", ".config/hub", ".netrc", ".pgpass", ".my.cnf",
-    ".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", ".pip/pip.conf", ".config/pip", ".config/pypoetry/auth.toml",
-    ".local/share/uv/credentials", ".condarc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
-    ".bundle/config", ".m2/settings.xml", ".m2/settings-security.xml", ".gradle/gradle.properties",
-    ".nuget/NuGet", ".config/composer/auth.json", ".cache/huggingface/token", ".s3cfg", ".boto", ".bash_history",
-    ".credentials", ".credentials_rsaparams", ".credentials_migrated", ".credential_store", ".runner",
-];
-
-#[rustfmt::skip]
-pub const IN_SYSTEM: &[&str] = &[
-    "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/security/opasswd", "/etc/sudoers",
-    "/etc/sudoers.d", "/etc/ssl/private", "/etc/pki/tls/private", "/etc/letsencrypt", "/etc/krb5.keytab",
-    "/etc/ssh/ssh_host_rsa_key", "/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key", "/etc/wireguard",
-    "/etc/kubernetes", "/etc/rancher", "/etc/docker", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/environment",
-    "/etc/npmrc", "/etc/pip.conf", "/etc/mysql/debian.cnf", "/etc/credstore", "/etc/gitlab-runner",
-];
+use crate::policy::credential_files::{IN_HOME, IN_SYSTEM};
 
 impl Planner<'_> {
     pub(super) fn hide_credentials(&mut self) {

@@ -1,0 +1,31 @@
+//! The files that are known to hold credentials.
+
+use std::path::Path;
+
+#[rustfmt::skip]
+pub const IN_HOME: &[&str] = &[
+    ".aws", ".azure", ".config/gcloud", ".oci", ".kube", ".docker", ".config/containers/auth.json", ".config/helm",
+    ".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".vault-token", ".terraformrc", ".terraform.d",
+    ".git-credentials", ".config/git/credentials", ".config/gh", ".config/hub", ".netrc", ".pgpass", ".my.cnf",
+    ".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", ".pip/pip.conf", ".config/pip", ".config/pypoetry/auth.toml",
+    ".local/share/uv/credentials", ".condarc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+    ".bundle/config", ".m2/settings.xml", ".m2/settings-security.xml", ".gradle/gradle.properties",
+    ".nuget/NuGet", ".config/composer/auth.json", ".cache/huggingface/token", ".s3cfg", ".boto", ".bash_history",
+    ".credentials", ".credentials_rsaparams", ".credentials_migrated", ".credential_store", ".runner",
+];
+
+#[rustfmt::skip]
+pub const IN_SYSTEM: &[&str] = &[
+    "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/security/opasswd", "/etc/sudoers",
+    "/etc/sudoers.d", "/etc/ssl/private", "/etc/pki/tls/private", "/etc/letsencrypt", "/etc/krb5.keytab",
+    "/etc/ssh/ssh_host_rsa_key", "/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key", "/etc/wireguard",
+    "/etc/kubernetes", "/etc/rancher", "/etc/docker", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/environment",
+    "/etc/npmrc", "/etc/pip.conf", "/etc/mysql/debian.cnf", "/etc/credstore", "/etc/gitlab-runner",
+];
+
+/// Whether the path ends like one of `IN_HOME`. A variable can move a tool's folder, so a telling name is enough.
+pub(super) fn may_be_one(path: &Path) -> bool {
+    let is_telling = |known: &Path| known.extension().is_some() || known.ends_with("credentials");
+    let mut known = IN_HOME.iter().map(Path::new);
+    known.any(|known| path.ends_with(known) || (is_telling(known) && path.file_name() == known.file_name()))
+}
