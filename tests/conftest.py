@@ -17,6 +17,7 @@ def pytest_addoption(parser):
         default=[],
         help="an option for every `contain-tests run`, as in --run-option=--timeout=5m",
     )
+    parser.addoption("--shard", default="1/1", metavar="K/N", help="run every Nth test, from the Kth on")
     parser.addoption("--every-route", action="store_true", help="try gVisor and Podman on every route to privilege")
 
 
@@ -37,7 +38,8 @@ def pytest_collection_modifyitems(config, items):
         has_route = route == "sudo" or marker.kwargs.get("every_route") or config.getoption("--every-route")
         return has_route and chosen.params["backend"] != marker.kwargs.get("but")
 
-    items[:] = filter(is_wanted, items)
+    first, stride = map(int, config.getoption("--shard").split("/"))
+    items[:] = list(filter(is_wanted, items))[first - 1 :: stride]
 
 
 def pytest_sessionstart():

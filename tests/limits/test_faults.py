@@ -144,7 +144,8 @@ def test_the_next_run_sweeps_up_after_sigkill_of_all_and_spares_live_runs(job, r
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     killed.wait()
-    assert wait_until(lambda: not processes(SLEEP))
+    # A process holds its locks until it has wholly gone.
+    assert wait_until(lambda: not processes(SLEEP) and not any(Path(f"/proc/{pid}").exists() for pid in chain))
     assert len(list(job.temp.glob("contain-tests-run-*"))) == 2
     assert route.contain(["true"]).outcome == (0, "passed")
     cancel(live, signal.SIGTERM)

@@ -81,6 +81,13 @@ pub fn is_about_itself(path: &Path) -> bool {
 pub fn is_probe(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "lock") && path.iter().any(|part| part == ".git")
         || path.file_name().is_some_and(|name| name == ".lock")
+        || is_a_browsers_extensions(path)
+}
+
+/// Chromium and its kin try to make this folder in their installation at each start.
+fn is_a_browsers_extensions(path: &Path) -> bool {
+    let installation = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    path.ends_with("extensions") && ["chrom", "edge"].iter().any(|browser| installation.contains(browser))
 }
 
 #[cfg(test)]
