@@ -2,11 +2,13 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::Errno;
+
+use crate::sys::disposal;
 
 /// ext2 to ext4, XFS, Btrfs, F2FS and tmpfs.
 const OVERLAY_CAPABLE: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994];
@@ -35,12 +37,15 @@ fn suits(parent: &Path) -> bool {
 /// Removes a tree that the tests made: it may be of any depth, with links and with folders that nobody may read.
 pub fn remove(path: &Path) -> io::Result<()> {
     let top = fs::open(path, FOLDER, Mode::empty())?;
-    let mut remover = Remover { top: top.as_fd(), lifted: 0 };
+    let mut remover = Remover { top: top.as_fd(), lifted: 0, held: Vec::new() };
     loop {
         let before = remover.lifted;
         remover.empty(top.as_fd(), 0)?;
         if remover.lifted == before {
-            return std::fs::remove_dir(path);
+            let (removed, mut held) = (std::fs::remove_dir(path), remover.held);
+            held.insert(0, top);
+            disposal::close_later(held);
+            return removed;
         }
     }
 }
@@ -50,6 +55,8 @@ const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOF
 struct Remover<'a> {
     top: BorrowedFd<'a>,
     lifted: u64,
+    /// The first folders removed, which in a short run are all of them.
+    held: Vec<OwnedFd>,
 }
 
 impl Remover<'_> {
@@ -72,6 +79,9 @@ impl Remover<'_> {
     }
 
     fn remove_folder(&mut self, parent: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
+        if self.held.len() + 1 < disposal::MOST {
+            self.held.extend(fs::openat(parent, name, FOLDER | OFlags::PATH, Mode::empty()));
+        }
         if matches!(fs::unlinkat(parent, name, AtFlags::REMOVEDIR), Ok(()) | Err(Errno::NOENT)) {
             return Ok(());
         }

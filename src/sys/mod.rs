@@ -6,6 +6,7 @@ pub mod bpf_assembler;
 pub mod bpf_record;
 pub mod bpf_ring;
 pub mod digest;
+pub mod disposal;
 pub mod libraries;
 pub mod mounts;
 pub mod netlink;
