@@ -108,13 +108,16 @@ pub fn temporary_folders() -> Vec<PathBuf> {
 
 /// Returns the exit status. A request that is an error still leaves a report in `out`.
 pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
-    let outer = Outer::current();
+    let (outer, caller) = (Outer::current(), Caller::current());
+    let routes = prepare::routes(request.as_ref().map_or(Elevate::Never, |request| request.elevate), &caller, &outer);
+    // First of all, so that it loads, and sudo does its work, while we plan.
+    let setup = Setup::spawn(routes[0]);
     let started = format!("{:.3}", jiff::Timestamp::now());
     let report =
         Report { schema: report::SCHEMA, backend: Backend::default().to_string(), started, ..Report::default() };
     let mut run =
         Run { redactor: Arc::new(Redactor::new(&outer.0, &[])), outer, folder: None, report, can_print: true };
-    let sandbox = run.contain(out, request).map_err(|failure| run.fail(&failure));
+    let sandbox = run.contain(out, request, caller, (setup, routes)).map_err(|failure| run.fail(&failure));
     run.conclude();
     // This waits, and a large scratch folder must not delay the report.
     drop(sandbox);
@@ -122,12 +125,13 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
 }
 
 impl Run {
-    fn contain(&mut self, out: Option<PathBuf>, request: Result<Request, String>) -> Result<Option<Sandbox>, Failure> {
-        let caller = Caller::current();
-        // First of all, so that it loads, and sudo does its work, while we plan.
-        let routes =
-            prepare::routes(request.as_ref().map_or(Elevate::Never, |request| request.elevate), &caller, &self.outer);
-        let setup = Setup::spawn(routes[0]);
+    fn contain(
+        &mut self,
+        out: Option<PathBuf>,
+        request: Result<Request, String>,
+        caller: Caller,
+        setup: (Result<Setup, Failure>, Vec<Route>),
+    ) -> Result<Option<Sandbox>, Failure> {
         let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
         let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
         let folder =
@@ -156,8 +160,7 @@ impl Run {
         let audit = Arc::new(Audit::new(events, self.redactor.clone()));
         let facts =
             prepare::Facts { caller, outer: &self.outer, places: &places, out: &out, policy: &policy, set: &set };
-        let (mut prepared, begun) =
-            prepare::prepare(facts, request.program, request.runtime.as_deref(), (setup, routes))?;
+        let (mut prepared, begun) = prepare::prepare(facts, request.program, request.runtime.as_deref(), setup)?;
         self.report.removed_variables.clone_from(&prepared.removed_variables);
 
         let context = supervise::Context {

@@ -19,8 +19,8 @@ use crate::sandbox::claim::Claim;
 use crate::sandbox::failure::{Failure, Step};
 use crate::sandbox::plan::Outline;
 use crate::sandbox::scratch;
-use crate::sys::mounts;
 use crate::sys::process::{Fork, exit, fork, signal_descriptor};
+use crate::sys::{mounts, placement};
 
 const WHILE_STARTING: Share = Share { memory: 1 << 30, threads: 1024 };
 
@@ -104,9 +104,14 @@ impl Run {
         let user_namespace = namespaces::enter(route, outline)?;
         self.cgroups.apply(membership, &outline.caps, if has_runtime { WHILE_STARTING } else { Share::default() })?;
         let (keeper, keepers_end) = has_runtime.then(Channel::pair).transpose().step("create a socket")?.unzip();
+        let setup = std::process::id();
         match fork().step("start the sandbox's first process")? {
-            Fork::Parent(pid) => self.init = Some(pid),
+            Fork::Parent(pid) => {
+                self.init = Some(pid);
+                placement::make_way_for(pid.as_raw_pid().unsigned_abs());
+            }
             Fork::Child => {
+                placement::make_way_for(setup);
                 drop(keeper);
                 let inherited = init::Inherited { route, outline, own_files, user_namespace };
                 init::main(inherited, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end);
