@@ -1,6 +1,7 @@
 //! The sandbox's only way out. It holds each connection's first packet, judges it, and dials on the tests' behalf.
 
 mod background;
+mod batching;
 mod dial;
 mod dns;
 mod inspect;

@@ -15,6 +15,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use super::Delivery;
+use super::batching::Batching;
 
 /// A user who holds too much pipe space gets tiny pipes everywhere, so only a few of ours are large.
 const LARGE_PIPES: usize = 8;
@@ -165,7 +166,7 @@ impl Pipes {
     /// Fails only if `from` was reset or refused. If `to` takes no more, what it has sent must still arrive: the other
     /// direction delivers that, and ends.
     async fn pump(&self, from: &TcpStream, to: &TcpStream, mut inspect: Option<Inspect<'_>>) -> io::Result<()> {
-        let mut intake = Intake::default();
+        let (mut intake, mut batching) = (Intake::default(), Batching::default());
         loop {
             if intake.cleared == 0 {
                 let step = match &mut inspect {
@@ -183,11 +184,14 @@ impl Pipes {
                     Step::Replace { .. } => return Ok(()),
                 };
             }
-            let Some(mut borrowed) = from.async_io(Interest::READABLE, || self.take(from, to, &mut intake)).await?
-            else {
+            let taken = from.async_io(Interest::READABLE, || self.take(from, to, &mut intake));
+            let Some(mut borrowed) = batching.wait(from, taken).await? else {
                 _ = SockRef::from(to).shutdown(Shutdown::Write);
                 return Ok(());
             };
+            if inspect.is_none() {
+                batching.count(from, borrowed.held_bytes);
+            }
             while let Some(pipe) = borrowed.pipe.as_ref().filter(|_| borrowed.held_bytes > 0) {
                 let write = || splice(&pipe.exit, to, borrowed.held_bytes);
                 // A new socket has room, but the event loop has not heard so yet.

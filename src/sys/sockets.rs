@@ -16,10 +16,18 @@ pub fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 }
 
 pub fn enable(socket: impl AsFd, level: libc::c_int, option: libc::c_int) -> io::Result<()> {
-    let on: libc::c_int = 1;
-    let (socket, size) = (socket.as_fd().as_raw_fd(), size_of_val(&on) as libc::socklen_t);
-    // SAFETY: the kernel reads `size` bytes, which is exactly `on`.
-    check(unsafe { libc::setsockopt(socket, level, option, (&raw const on).cast(), size) }).map(drop)
+    set_option(socket, level, option, 1)
+}
+
+/// Makes a stream count as readable only once so many bytes wait, or at its end.
+pub fn wake_at(socket: impl AsFd, bytes: libc::c_int) -> io::Result<()> {
+    set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
+}
+
+fn set_option(socket: impl AsFd, level: libc::c_int, option: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    let (socket, size) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel reads `size` bytes, which is exactly `value`.
+    check(unsafe { libc::setsockopt(socket, level, option, (&raw const value).cast(), size) }).map(drop)
 }
 
 /// How many packets the kernel has dropped because this socket's buffer was full.
