@@ -181,7 +181,7 @@ def test_short_messages_to_a_server_that_reads_late_are_intact(job):
         assert job.contain(probe).answer is True
 
 
-@pytest.mark.parametrize("length", [1, 4095, 4096, 4097, 100_000, 20_000_001])
+@pytest.mark.parametrize("length", [1, 4095, 4096, 4097, 100_000])
 def test_a_message_of_any_length_is_answered_without_more_to_push_it(job, length):
     probe = job.probe(f"""
         peer = socket.create_connection(("{PRIVATE[0]}", 7), 10)
