@@ -3,16 +3,19 @@
 mod family;
 mod habits;
 mod judge;
+mod progress;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use super::Attribution;
 use crate::audit::Event;
 use crate::sys::bpf_record::{EXECUTIONS, PATH_CALLS, Record};
 use crate::sys::bpf_ring::Ring;
 use family::{Family, Member, absolute};
+use progress::Progress;
 
 const LOST: &str = "kernel records";
 
@@ -33,15 +36,14 @@ pub struct Kernel {
     ring: RefCell<Ring>,
     scope: Scope,
     family: RefCell<Family>,
-    /// How long the journal was at the latest record.
-    journal_length: Cell<u64>,
+    progress: Cell<Progress>,
     lost: Cell<u64>,
 }
 
 impl Kernel {
     pub fn new(ring: Ring, scope: Scope) -> Self {
-        let (family, journal_length, lost) = Default::default();
-        Self { ring: RefCell::new(ring), scope, family, journal_length, lost }
+        let (family, progress, lost) = Default::default();
+        Self { ring: RefCell::new(ring), scope, family, progress, lost }
     }
 
     pub(super) fn parent(&self, pid: u32) -> Option<u32> {
@@ -59,19 +61,23 @@ impl Kernel {
         let mut records = Vec::new();
         self.ring.borrow_mut().drain(|bytes| records.extend(Record::parse(bytes)));
         let parents: HashMap<_, _> = records.iter().filter_map(|record| Some((record.child()?, record.pid))).collect();
-        let (mut written, lost) = (self.journal_length.get(), self.ring.borrow().lost());
+        let (mut progress, lost) = (self.progress.get(), self.ring.borrow().lost());
         for record in &records {
             if record.number == libc::SYS_write && record.result > 0 {
-                written += record.result as u64;
+                progress.length += record.result as u64;
                 continue;
             }
             let find_parent = || parents.get(&record.pid).copied().or_else(|| attribution.processes.parent(record.pid));
             let member = self.family.borrow_mut().member(record.pid, find_parent).clone();
-            self.take(record, &member, &judge::Case { attribution, scope: &self.scope, record, written });
+            self.take(
+                record,
+                &member,
+                &judge::Case { attribution, scope: &self.scope, record, written: progress.length },
+            );
         }
         attribution.read_journal(before);
-        // Messages that we did not see being written, and other writes that looked like messages, must not add up.
-        self.journal_length.set(written.max(before).min(attribution.journal.borrow().length()));
+        progress.correct([before, attribution.journal.borrow().length()], lost > self.lost.get(), Instant::now());
+        self.progress.set(progress);
         if lost > self.lost.get() {
             self.family.borrow_mut().forget_folders();
             if self.lost.replace(lost) == 0 {
