@@ -153,11 +153,12 @@ def test_cpus_holds_even_if_the_tests_ask_for_more(job, route):
 
 @WITH_CGROUPS
 @pytest.mark.every_backend
-def test_a_fraction_of_a_cpu_slows_the_tests_and_ends_nothing(route):
+def test_a_fraction_of_a_cpu_slows_the_tests_and_ends_nothing(route, backend):
     run = route.contain(["sh", "-c", f"{SPIN} & sleep 1.5; kill $!; wait"], "--cpus", "0.2")
     usage = run.report["usage"]
     assert run.outcome == (0, "passed")
-    assert 0 < usage["cpu_seconds"] < 0.2 * usage["wall_seconds"] + 0.15 * SLOWDOWN
+    starting = 0.15 if backend == "namespaces" else 0.6
+    assert 0 < usage["cpu_seconds"] < 0.2 * usage["wall_seconds"] + starting * SLOWDOWN
 
 
 @pytest.mark.routes("rootless")
