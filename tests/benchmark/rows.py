@@ -73,11 +73,11 @@ def time_suite(job, table, work, suite, rounds):
 
 
 def test_flask(job, table):
-    time_suite(job, table, "flask's suite", FLASK, 9)
+    time_suite(job, table, "flask's suite", FLASK, 21)
 
 
 def test_jest(job, table):
-    time_suite(job, table, "css-to-react-native's suite, with jest", public_suites.JEST, 9)
+    time_suite(job, table, "css-to-react-native's suite, with jest", public_suites.JEST, 21)
 
 
 def through_each_relay(client, port):
@@ -165,7 +165,7 @@ def test_backends(job, table):
     for other in others:
         table.add(f"Start to exit, `--backend {other.contender.name}`", MILLISECONDS, other, default)
     command = public_suites.prepare(job, FLASK)
-    bare, *backends = in_turn(job, [Contender("uncontained", command), *on_each(command)], 3)
+    bare, *backends = in_turn(job, [Contender("uncontained", command), *on_each(command)], 5)
     for backend in backends:
         table.add(f"flask's suite, `--backend {backend.contender.name}`", MILLISECONDS, backend, bare)
     public_suites.check_counts(FLASK, [bare, *backends])
