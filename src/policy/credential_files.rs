@@ -23,9 +23,12 @@ pub const IN_SYSTEM: &[&str] = &[
     "/etc/npmrc", "/etc/pip.conf", "/etc/mysql/debian.cnf", "/etc/credstore", "/etc/gitlab-runner",
 ];
 
-/// Whether the path ends like one of `IN_HOME`. A variable can move a tool's folder, so a telling name is enough.
+/// Whether the path ends like one of `IN_HOME`, or does but for the folder, which a variable can move.
 pub(super) fn may_be_one(path: &Path) -> bool {
-    let is_telling = |known: &Path| known.extension().is_some() || known.ends_with("credentials");
-    let mut known = IN_HOME.iter().map(Path::new);
-    known.any(|known| path.ends_with(known) || (is_telling(known) && path.file_name() == known.file_name()))
+    let is_in_usual_folder =
+        [".cache", ".config"].iter().any(|name| path.parent().is_some_and(|it| it.ends_with(name)));
+    IN_HOME.iter().any(|known| {
+        let within = known.strip_prefix(".local/share/").or_else(|| Some(known.split_once('/')?.1));
+        path.ends_with(known) || (!is_in_usual_folder && within.is_some_and(|within| path.ends_with(within)))
+    })
 }

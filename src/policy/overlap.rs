@@ -78,6 +78,7 @@ mod tests {
         let folder = |wide: &str, narrow: &str| folder_covers(Path::new(wide), Path::new(narrow));
         assert!(folder("~", "~/data/words") && !folder("~", "~/.aws/credentials") && !folder("/data", "/data/../etc"));
         assert!(folder("~/.cache", "~/.cache/pip") && folder("~/.config/gcloud", "~/.config/gcloud/logs"));
+        assert!(!folder("/data", "/data/settings/gh") && !folder("/data", "/data/cache/huggingface/token"));
         for (wide, inner) in [("~/.config", "gcloud/logs"), ("~/.m2", "settings.xml"), ("/cargo", "credentials.toml")] {
             assert!(!folder(wide, &format!("{wide}/{inner}")), "{wide} {inner}");
         }

@@ -23,7 +23,7 @@ pub fn assemble(
 ) -> Result<(), Failure> {
     let Context { policy, audit, places, .. } = *context;
     let harvest = harvest::harvest(&finished.inside, places, policy, prepared, audit)
-        .inspect_err(|_| _ = close_the_record(report, context, finished, Results::default()))?;
+        .inspect_err(|_| _ = close_the_record(report, context, prepared, finished, Results::default()))?;
     let sources = Sources::new(harvest.tree, &places.workspace, places.repository_root(), &places.cwd);
     let (readers, tails): (Vec<_>, Vec<_>) =
         finished.streams.drain(..).map(|heard| (heard.results, heard.tail)).unzip();
@@ -52,12 +52,9 @@ pub fn assemble(
         take_from_hooks(&mut results, &mut finished.outcomes, &mut report.notes);
     }
     finished.limits.extend(harvest.hit_disk_cap.then_some(Limit::Disk));
-    verdict::record_limits(&finished.limits, &prepared.budget, audit);
-    verdict::record_leftovers(finished, audit);
-    review::record_widenings(policy, places, audit);
 
     report.kept_files = harvest.kept;
-    let written = close_the_record(report, context, finished, results);
+    let written = close_the_record(report, context, prepared, finished, results);
     if finished.ending.as_ref().is_some_and(|ending| ending.status != 0) && finished.cancelled_by.is_none() {
         report.notes.extend(advice::on_failure(&advice::Failed {
             output: &String::from_utf8_lossy(&tails.join(&b'\n')),
@@ -79,9 +76,13 @@ pub fn assemble(
 fn close_the_record(
     report: &mut Report,
     context: &Context<'_>,
+    prepared: &Prepared,
     finished: &Finished,
     results: Results,
 ) -> io::Result<()> {
+    verdict::record_limits(&finished.limits, &prepared.budget, context.audit);
+    verdict::record_leftovers(finished, context.audit);
+    review::record_widenings(context.policy, context.places, context.audit);
     let record = context.audit.close();
     report.tests = results.counts;
     report.findings = record.findings.into_iter().chain(results.findings).collect();

@@ -58,7 +58,7 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
     finished.warnings.iter().cloned().for_each(&mut warn);
     finished.inside.skipped.iter().for_each(|failure| warn(format!("Left out of the sandbox: {failure}.")));
     for name in &finished.still_open {
-        warn(format!("{name} is closed by name only: the runner's DNS gave no answer about it."));
+        warn(format!("{name} is closed by name only: the runner's DNS gave no whole answer about it."));
     }
     if events_dropped > 0 {
         warn(format!(

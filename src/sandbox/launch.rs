@@ -94,6 +94,10 @@ fn send_plan(channel: &Channel, plan: &impl Serialize, descriptors: &[BorrowedFd
     }
 }
 
+fn interrupted() -> Failure {
+    Failure::new(Cause::Other, "the run was interrupted: one of the sandbox's own processes was killed")
+}
+
 impl Sandbox {
     fn begin(setup: Setup, outline: &Outline) -> Result<Self, Failure> {
         let (init, inits_end) = Channel::pair().step("create a socket")?;
@@ -134,6 +138,10 @@ impl Sandbox {
     }
 
     pub fn start(&self) -> Result<(), Failure> {
+        // Setup may have died, and the kernel audit with it, before init was tied to it.
+        if self.setup.channel.has_news_within(Some(Duration::ZERO)) {
+            return Err(interrupted());
+        }
         self.init.send(&ToInit::Start, &[]).step("start the command")
     }
 
@@ -148,9 +156,7 @@ impl Sandbox {
     }
 
     pub fn ending(&self) -> Result<Ending, Failure> {
-        let lost =
-            |_| Failure::new(Cause::Other, "the run was interrupted: one of the sandbox's own processes was killed");
-        self.init.receive::<InitDone>().map_err(lost)?.0
+        self.init.receive::<InitDone>().map_err(|_| interrupted())?.0
     }
 
     /// Has it taken down in the background.

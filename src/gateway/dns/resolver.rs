@@ -38,11 +38,11 @@ impl Resolver {
 
     /// Nothing is cached, so a short TTL needs no care. IPv4 comes first, since many runners have no IPv6 route.
     pub async fn addresses(&self, name: &Name) -> Vec<IpAddr> {
-        Box::pin(self.look_up(name, IPV6_GRACE)).await.unwrap_or_default()
+        Box::pin(self.look_up(name, IPV6_GRACE)).await.0
     }
 
-    /// `None` if no address was found and some question got no answer.
-    async fn look_up(&self, name: &Name, ipv6_grace: Duration) -> Option<Vec<IpAddr>> {
+    /// Also says whether every question got an answer.
+    async fn look_up(&self, name: &Name, ipv6_grace: Duration) -> (Vec<IpAddr>, bool) {
         let (mut found, mut is_answered) = (self.listed(name), true);
         let search = self.settings.search.iter().filter(|_| !name.as_str().contains('.'));
         for candidate in search.map(|domain| format!("{name}.{domain}.")).chain([format!("{name}.")]) {
@@ -60,7 +60,7 @@ impl Resolver {
                 found = answers.into_iter().flatten().flatten().collect();
             }
         }
-        (is_answered || !found.is_empty()).then_some(found)
+        (found, is_answered)
     }
 
     /// As a rule an answer holds the whole chain of aliases. A server that stops at its own zone's edge is asked again.
@@ -76,7 +76,7 @@ impl Resolver {
         None
     }
 
-    /// Closes the addresses of the services that are closed by name, and returns the names that got no answer. All are
+    /// Closes the addresses of the services that are closed by name, and returns the names that got no whole answer. All are
     /// asked for at once, so that a dead one takes no time from the others.
     pub async fn close_by_address(&self, policy: &mut NetworkPolicy) -> Vec<String> {
         let mut closed = std::mem::take(&mut policy.closed_by_name);
@@ -92,10 +92,8 @@ impl Resolver {
         let lookups: Vec<_> = by_name.map(|uses| (uses, start(uses[0].0.clone()))).collect();
         let mut unanswered = Vec::new();
         for (uses, lookup) in lookups {
-            let Ok(Ok(Some(addresses))) = lookup.await else {
-                unanswered.push(uses[0].0.to_string());
-                continue;
-            };
+            let (addresses, is_answered) = lookup.await.ok().and_then(Result::ok).unwrap_or_default();
+            unanswered.extend((!is_answered).then(|| uses[0].0.to_string()));
             for (address, (_, port, why)) in
                 addresses.iter().flat_map(|address| uses.iter().map(move |one| (address, one)))
             {

@@ -66,8 +66,9 @@ fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups, parent: &Channe
     context.drop_privilege().step("drop privilege")?;
     let pins_cpus = plan.caps.cpus.is_some() && cgroups.meters.cpus.is_none();
     install_seccomp(&seccomp::filter(pins_cpus)).step("install the seccomp filter")?;
-    process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
     parent.receive::<()>().step("wait until the first process is protected")?;
+    // The kernel audit is surely attached by now, and learns the command's folder from this call.
+    process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
     Err(execute(plan))
 }
 
