@@ -157,7 +157,7 @@ def test_a_fraction_of_a_cpu_slows_the_tests_and_ends_nothing(route, backend):
     run = route.contain(["sh", "-c", f"{SPIN} & sleep 1.5; kill $!; wait"], "--cpus", "0.2")
     usage = run.report["usage"]
     assert run.outcome == (0, "passed")
-    starting = 0.15 if backend == "namespaces" else 0.6
+    starting = 0.6 if backend == "gvisor" else 0.15
     assert 0 < usage["cpu_seconds"] < 0.2 * usage["wall_seconds"] + starting * SLOWDOWN
 
 

@@ -86,13 +86,19 @@ pub fn is_probe(path: &Path) -> bool {
 
 /// Chromium and its kin try to make this folder in their installation at each start.
 fn is_a_browsers_extensions(path: &Path) -> bool {
+    const BROWSERS: &[&str] = &["chrome", "chromium", "google-chrome", "msedge", "microsoft-edge"];
     let installation = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    path.ends_with("extensions") && ["chrom", "edge"].iter().any(|browser| installation.contains(browser))
+    path.ends_with("extensions") && BROWSERS.iter().any(|browser| installation.starts_with(browser))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_browsers_extensions_folder_is_a_probe() {
+        assert!(is_probe(Path::new("/usr/lib/chromium/extensions")) && !is_probe(Path::new("/opt/ledger/extensions")));
+    }
 
     #[test]
     fn settings_are_excused_only_for_tools_that_load_them() {
