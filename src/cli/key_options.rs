@@ -32,19 +32,31 @@ impl Keys for ReachKeys {
 }
 
 #[derive(clap::Args)]
-pub struct ExportKeys {
-    #[command(flatten)]
-    reach: ReachKeys,
-
+struct ModeKey {
     /// enforce, or audit: let outbound traffic that no rule matches pass, and report it as warnings [default: enforce]
     #[arg(long, value_name = "MODE")]
     mode: Option<String>,
 }
 
+impl Keys for ModeKey {
+    fn add_to(self, layer: &mut Layer) {
+        layer.option(Key::Mode, self.mode);
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ExportKeys {
+    #[command(flatten)]
+    reach: ReachKeys,
+
+    #[command(flatten)]
+    mode: ModeKey,
+}
+
 impl Keys for ExportKeys {
     fn add_to(self, layer: &mut Layer) {
         self.reach.add_to(layer);
-        layer.option(Key::Mode, self.mode);
+        self.mode.add_to(layer);
     }
 }
 
@@ -95,9 +107,8 @@ pub struct RunKeys {
     #[command(flatten)]
     scan: ScanKeys,
 
-    /// enforce, or audit: let outbound traffic that no rule matches pass, and report it as warnings [default: enforce]
-    #[arg(long, value_name = "MODE")]
-    mode: Option<String>,
+    #[command(flatten)]
+    mode: ModeKey,
 
     /// The lowest level of finding that fails the run: error, warning or never [default: error]
     #[arg(long, value_name = "LEVEL")]
@@ -184,7 +195,7 @@ pub struct RunKeys {
 impl Keys for RunKeys {
     fn add_to(self, layer: &mut Layer) {
         self.scan.add_to(layer);
-        layer.option(Key::Mode, self.mode);
+        self.mode.add_to(layer);
         layer.option(Key::FailOn, self.fail_on);
         layer.option(Key::Junit, self.junit);
         layer.option(Key::Backend, self.backend);

@@ -1,6 +1,5 @@
 //! `contain-tests log`
 
-use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
@@ -42,13 +41,10 @@ pub fn main(Args { folders, file, test, format }: Args) -> ExitCode {
         Format::Text => report::history_text(&history, &query),
         Format::Json => serde_json::to_string_pretty(&history).expect("every key is a string") + "\n",
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            _ = writeln!(io::stderr(), "contain-tests: cannot print the answer: {error}");
-            ExitCode::from(2)
-        }
-        _ if history.searched == 0 => ExitCode::from(2),
-        _ => ExitCode::from(u8::from(history.runs.is_empty())),
+    match super::write_whole(&text) {
+        Err(problem) => super::exit_code(Err(problem)),
+        Ok(()) if history.searched == 0 => ExitCode::from(2),
+        Ok(()) => ExitCode::from(u8::from(history.runs.is_empty())),
     }
 }
 

@@ -88,7 +88,7 @@ pub fn main() -> ExitCode {
 
 /// Prints text that may quote a checkout, so that a runner obeys none of it. A reader that has gone is no error.
 fn say(text: &str) {
-    _ = io::stdout().write_all(crate::github::defuse(text).as_bytes());
+    _ = write_whole(&crate::github::defuse(text));
 }
 
 /// For output that is saved and applied, where a part must not pass for the whole. A reader may stop, as `head` does.

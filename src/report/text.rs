@@ -1,8 +1,8 @@
 //! Cutting and cleaning text that the tests chose.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// At most `max_bytes` of `text`, ending in an ellipsis if anything is missing.
 pub fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {

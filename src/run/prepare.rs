@@ -87,6 +87,7 @@ pub fn prepare(
         workspace_as_given: &places.workspace_as_given,
         workspace: &places.workspace,
         cwd: &places.cwd,
+        checkouts: &places.checkouts(),
         policy: &policy.files,
         may_reach_registries: policy.network.has_allow_rule_for_port(443),
         image: backend.image(),

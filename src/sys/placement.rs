@@ -2,7 +2,8 @@
 
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// Moves this thread to another CPU if the process `other` is on ours. The scheduler can take many milliseconds to part the two.
+/// Moves this thread to another CPU if the process `other` is on ours. The scheduler can take many
+/// milliseconds to part the two.
 pub fn make_way_for(other: u32) -> Option<()> {
     const PROCESSOR_AFTER_NAME: usize = 36;
     let facts = super::read_small(format!("/proc/{other}/stat")).ok()?;

@@ -76,8 +76,8 @@ impl Resolver {
         None
     }
 
-    /// Closes the addresses of the services that are closed by name, and returns the names that got no whole answer. All are
-    /// asked for at once, so that a dead one takes no time from the others.
+    /// Closes the addresses of the services that are closed by name, and returns the names that got no whole answer.
+    /// All are asked for at once, so that a dead one takes no time from the others.
     pub async fn close_by_address(&self, policy: &mut NetworkPolicy) -> Vec<String> {
         let mut closed = std::mem::take(&mut policy.closed_by_name);
         closed.sort();

@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 
 use super::backend::Image;
 use super::failure::{Failure, Step};
-use super::git::Repository;
 use super::plan::{Access, Caller, Content, Mount, Writable};
 use crate::policy::FilesPolicy;
 use crate::sys::mounts::MountEntry;
@@ -30,6 +29,8 @@ pub struct Surroundings<'a> {
     pub workspace_as_given: &'a Path,
     pub workspace: &'a Path,
     pub cwd: &'a Path,
+    /// The folders whose links a pull request could have made.
+    pub checkouts: &'a [&'a Path],
     pub policy: &'a FilesPolicy,
     /// Whether the network policy could let a package manager fetch anything.
     pub may_reach_registries: bool,
@@ -60,8 +61,6 @@ pub struct FileView {
 struct Planner<'a> {
     around: &'a Surroundings<'a>,
     tree: Tree,
-    /// The folders whose links a pull request could have made.
-    checkouts: Vec<PathBuf>,
     /// The caller's real home, if there is one.
     real_home: Option<PathBuf>,
     /// Folders that no toolchain may bring back whole.
@@ -72,12 +71,8 @@ struct Planner<'a> {
 
 /// A later step wins over an earlier one. `generated` has files of our making, by their path in the sandbox.
 pub fn decide(around: &Surroundings<'_>, generated: Vec<(PathBuf, String)>) -> Result<FileView, Failure> {
-    let (tree, checkouts) = (Tree::default(), Vec::new());
     let mut planner =
-        Planner { around, tree, checkouts, real_home: None, protected: Vec::new(), tool_folders: Vec::new() };
-    let job = planner.outer_path("GITHUB_WORKSPACE").and_then(|folder| folder.canonicalize().ok());
-    let repository = Repository::around(around.workspace).map(|repository| repository.root);
-    planner.checkouts.extend([Some(around.workspace.into()), job, repository].into_iter().flatten());
+        Planner { around, tree: Tree::default(), real_home: None, protected: Vec::new(), tool_folders: Vec::new() };
     planner.show_system()?;
     planner.tree.put(around.workspace, Content::Folder { access: Access::Throwaway, masks: Vec::new() });
     planner.tree.add_links(&trace(around.workspace_as_given).step("open the workspace")?);

@@ -42,7 +42,7 @@ impl Planner<'_> {
     /// Whether a link that a pull request could have made decides where a path leads. The workspace may be only a
     /// part of the checkout.
     pub(super) fn is_steered(&self, traced: &Traced) -> bool {
-        self.checkouts.iter().any(|checkout| traced.has_link_in(checkout))
+        self.around.checkouts.iter().any(|checkout| traced.has_link_in(checkout))
     }
 
     pub(super) fn is_requested(&self, path: &Path) -> bool {
