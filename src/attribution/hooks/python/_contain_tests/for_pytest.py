@@ -5,7 +5,7 @@ from __future__ import annotations
 from pluggy import HookimplMarker
 
 from . import CONFIG, MODULES, disguised, lifecycle, load, quietly, temporary
-from .journal import send
+from .journal import flush, send
 from .origin import Owner, located, work_for
 
 TYPE_CHECKING = False
@@ -25,6 +25,7 @@ else:
 class Plugin:
     def __init__(self) -> None:
         self.config: Any = None
+        self.is_worker = False
         self.test: Test | None = None
         self.outcome: str | None = None
         self.message: str | None = None
@@ -34,12 +35,21 @@ class Plugin:
 
     def pytest_configure(self, config: Any) -> None:
         self.config = config
+        self.is_worker = hasattr(config, "workerinput")
+
+    @around
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        finally:
+            flush()
 
     def pytest_unconfigure(self) -> None:
         lifecycle.unmark()
 
     @around
-    def pytest_runtest_protocol(self, item: Any) -> Generator[None, object, object]:
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, object, object]:
         __tracebackhide__ = True
         self.outcome = self.message = self.place = None
         self.test = test = self.begin(item)
@@ -48,7 +58,9 @@ class Plugin:
         finally:
             self.test = None
             if test:
-                lifecycle.end(test, self.outcome, self.place, self.message)
+                # A worker of xdist may have to wait before its next test.
+                is_followed = nextitem is not None and not self.is_worker
+                lifecycle.end(test, self.outcome, self.place, self.message, is_followed)
 
     @quietly
     def begin(self, item: Any) -> Test:
@@ -126,7 +138,7 @@ class Plugin:
 
     def note_collection(self, report: Any) -> None:
         # Every worker of xdist collects every file, and the controller hears of each problem once.
-        if not hasattr(self.config, "workerinput"):
+        if not self.is_worker:
             path = self.path_of(report.nodeid.partition("::")[0])
             place = lifecycle.place_in_text(str(report.longrepr), path) or (path, None)
             send("end", located(None, path, place), outcome=report.outcome, message=summary(report))

@@ -22,6 +22,8 @@ STARTED = b'{"op":"start",%b}\n'
 ENDED = {"passed": b'{"op":"end","outcome":"passed",%b}\n', "skipped": b'{"op":"end","outcome":"skipped",%b}\n'}
 
 standing: dict[object, Origin] = {}
+# An `end` that goes out with the `start` right after it.
+held: list[bytes] = []
 
 
 def quoted(text: str | None) -> str:
@@ -55,13 +57,18 @@ def label(pid: int, test: str | None, test_file: str | None) -> bytes:
     return f'"pid":{pid},"test":{quoted(test)},"test_file":{quoted(test_file)}'.encode("utf-8", "replace")
 
 
-def send_progress(template: bytes, test_label: bytes) -> None:
+def send_progress(message: bytes = b"") -> None:
     """Every test sends two of these, and `send` would take several times as long."""
     standing.clear()
     try:
-        append(JOURNAL, template % test_label)
+        append(JOURNAL, held.pop() + message if held else message)
     except Exception:
         return
+
+
+def flush() -> None:
+    if held:
+        send_progress()
 
 
 def claim(op: str, origin: Origin, **target: str | int) -> None:
@@ -74,3 +81,4 @@ def claim(op: str, origin: Origin, **target: str | int) -> None:
 
 
 posix.register_at_fork(after_in_child=standing.clear)
+posix.register_at_fork(after_in_child=held.clear)

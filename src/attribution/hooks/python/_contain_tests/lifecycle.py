@@ -6,7 +6,7 @@ import posix
 import re
 
 from . import PACKAGE, WRITABLE_FOLDER, Real, append, children, quietly, read, temporary
-from .journal import ENDED, STARTED, send, send_progress
+from .journal import ENDED, STARTED, held, send, send_progress
 from .origin import Owner, Test, in_context, located, own_file, running, work_for
 
 TYPE_CHECKING = False
@@ -71,15 +71,15 @@ def begin(name: str | None, file: str | None, function: object) -> Test:
         mark()
     if temporary.IS_ON:
         temporary.use_fresh()
-    send_progress(STARTED, test.label)
+    send_progress(STARTED % test.label)
     if "questions" in vars(PACKAGE):
         PACKAGE.questions.listen()
     return test
 
 
 @quietly
-def end(test: Test, outcome: str | None, place: Place | None, message: str | None) -> None:
-    """A test with no outcome was interrupted, and does not count."""
+def end(test: Test, outcome: str | None, place: Place | None, message: str | None, is_followed: bool = False) -> None:
+    """A test with no outcome was interrupted, and does not count. `is_followed` says that the next begins at once."""
     running.remove(test)
     work_for(None)
     if temporary.IS_ON:
@@ -89,8 +89,10 @@ def end(test: Test, outcome: str | None, place: Place | None, message: str | Non
     # A child that a test forked may run on to here.
     if not outcome or test.pid != Real.getpid():
         return
-    if outcome in ENDED:
-        send_progress(ENDED[outcome], test.label)
+    if outcome in ENDED and is_followed and not held:
+        held.append(ENDED[outcome] % test.label)
+    elif outcome in ENDED:
+        send_progress(ENDED[outcome] % test.label)
     else:
         if not place and test.code:
             place = choose([(test.code.co_filename, test.code.co_firstlineno)], test.file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from . import CONFIG, Real, quietly
+from .events import HANDLERS
 from .journal import claim
 from .origin import here, in_context, own_file
 
@@ -38,10 +39,11 @@ class Variables(dict):  # type: ignore[type-arg]  # Python 3.8 cannot subscript 
             missed(key, Real.frame(1))
         raise KeyError(key)
 
-    def __delitem__(self, key: bytes) -> None:
-        if key in SECRETS and (owner := in_context.get()):
-            owner.test.unset.add(key)
-        dict.__delitem__(self, key)
+
+def removed(args: tuple[bytes, ...]) -> None:
+    if args[0] in SECRETS and (owner := in_context.get()):
+        owner.test.unset.add(args[0])
 
 
+HANDLERS["os.unsetenv"] = removed
 vars(os.environ)["_data"] = vars(os.environb)["_data"] = Variables(vars(os.environ)["_data"])
