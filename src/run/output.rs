@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with};
@@ -28,6 +28,8 @@ use crate::secrets::Redactor;
 const CHUNK_BYTES: usize = 256 << 10;
 const USUAL_PIPE_BYTES: usize = 64 << 10;
 const WIDE_PIPE_BYTES: usize = 1 << 20;
+/// How long a trickle of output may gather in its pipe.
+const GATHERING: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 const SUMMARY_PATIENCE: Duration = Duration::from_secs(1);
 
 const TAIL_BYTES: usize = 64 << 10;
@@ -61,7 +63,8 @@ impl Streams {
     pub fn new(under_actions: bool) -> io::Result<Self> {
         let (stdin, feeder) = pipe_with(PipeFlags::CLOEXEC)?;
         let kind = rustix::fs::fstat(stdio::stdin()).map(|facts| FileType::from_raw_mode(facts.st_mode));
-        let feeder = matches!(kind, Ok(FileType::Fifo | FileType::RegularFile)).then_some(feeder);
+        let feeder = (matches!(kind, Ok(FileType::Fifo | FileType::RegularFile)) && !has_ended(stdio::stdin()))
+            .then_some(feeder);
         let outputs =
             (0..if under_actions { 1 } else { 2 }).map(|_| pipe_with(PipeFlags::CLOEXEC)).collect::<Result<_, _>>()?;
         Ok(Self { stdin, feeder, outputs })
@@ -80,6 +83,8 @@ impl Streams {
         cap: u64,
         news: &UnboundedSender<News>,
     ) -> io::Result<usize> {
+        // Waiting would mix up the order of two streams, and slow down a dialogue.
+        let may_wait = self.outputs.len() == 1 && self.feeder.is_none();
         if let Some(feeder) = self.feeder {
             thread::Builder::new().spawn(move || io::copy(&mut io::stdin(), &mut File::from(feeder)))?;
         }
@@ -95,10 +100,16 @@ impl Streams {
                 news: news.clone(),
             };
             let (redactor, search, total) = (redactor.clone(), search(), total.clone());
-            thread::Builder::new().spawn(move || pump(pipe.into(), sink, &redactor, search, &total, cap))?;
+            thread::Builder::new().spawn(move || pump(pipe.into(), sink, &redactor, search, &total, cap, may_wait))?;
         }
         Ok(count)
     }
+}
+
+/// The Actions runner gives each step such a pipe as its input.
+fn has_ended(pipe: BorrowedFd<'_>) -> bool {
+    let mut events = [PollFd::new(&pipe, PollFlags::IN)];
+    poll(&mut events, Some(&Timespec::default())).is_ok() && events[0].revents() == PollFlags::HUP
 }
 
 /// Reads to the end even past the cap or a broken sink, so that the command is never left blocked.
@@ -109,6 +120,7 @@ fn pump(
     mut search: Option<OutputSearch>,
     total: &AtomicU64,
     cap: u64,
+    may_wait: bool,
 ) {
     let (mut heard, mut redacting, mut is_bulk) = (Heard::default(), None, false);
     let (mut chunk, mut clean, mut is_cut) = (vec![0; CHUNK_BYTES], Vec::new(), false);
@@ -132,6 +144,10 @@ fn pump(
         if taken.len() < length && !is_cut {
             is_cut = true;
             _ = sink.news.send(News::Limit(Limit::Output));
+        }
+        if may_wait && !is_bulk {
+            // A write that wakes its reader costs the tests several times as much. Only the end of the stream wakes us.
+            _ = poll(&mut [PollFd::new(&pipe, PollFlags::empty())], Some(&GATHERING));
         }
     }
     clean.clear();
