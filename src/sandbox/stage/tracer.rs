@@ -59,6 +59,7 @@ impl Tracer {
         let device = u64::from(libc::major(facts.dev())) << 20 | u64::from(libc::minor(facts.dev()));
         let (ring, lost) = (bpf::create_ring(RING_BYTES)?, bpf::create_counter()?);
         let mut code = Assembler::default();
+        leave_if_ordinary(&mut code);
         leave_unless_inside(&mut code, (device, facts.ino()));
         choose(&mut code);
         find_text(&mut code);
@@ -92,18 +93,31 @@ fn on_call(code: &mut Assembler, number: c_long, label: &'static str) {
     code.jump_if(NUMBER, Equal, number as i32, label);
 }
 
-/// This is all that the runner's other processes execute. Pid 1 is ours.
+fn read_number(code: &mut Assembler) {
+    read(code.set_sum(R3, REGISTERS, SAVED.number), Helper::ReadKernel, SPARE, 4);
+    code.load(Four, NUMBER, Frame, on_stack(SPARE));
+}
+
+/// Most calls end here, after one helper: they succeeded, and `choose` would pass over them.
+fn leave_if_ordinary(code: &mut Assembler) {
+    code.load(Eight, RESULT, R1, 8).load(Eight, REGISTERS, R1, 0).jump_if(RESULT, Less, 0, "unusual");
+    read_number(code);
+    let calls = [libc::SYS_write, libc::SYS_chdir, libc::SYS_fchdir, libc::SYS_clone];
+    calls.iter().chain(&EXECUTIONS).chain(FORKS).for_each(|call| on_call(code, *call, "unusual"));
+    code.jump("leave").label("unusual");
+}
+
+/// The runner's other processes get no further, so their memory is never read. Pid 1 is ours.
 fn leave_unless_inside(code: &mut Assembler, namespace: Namespace) {
-    read_ids(code.set(R6, R1), namespace, SPARE);
+    read_ids(code, namespace, SPARE);
     code.jump_if(R0, Unequal, 0, "leave");
     code.load(Four, R0, Frame, on_stack(SPARE + 4)).jump_if(R0, Equal, 1, "leave");
-    code.load(Eight, RESULT, R6, 8).load(Eight, REGISTERS, R6, 0);
 }
 
 fn choose(code: &mut Assembler) {
     const PATH_IN: [&str; 4] = ["path in 0", "path in 1", "path in 2", "path in 3"];
-    read(code.set_sum(R3, REGISTERS, SAVED.number), Helper::ReadKernel, SPARE, 4);
-    code.load(Four, NUMBER, Frame, on_stack(SPARE)).jump_if(RESULT, Less, 0, "failed");
+    read_number(code);
+    code.jump_if(RESULT, Less, 0, "failed");
     on_call(code, libc::SYS_write, "wrote");
     on_call(code, libc::SYS_chdir, PATH_IN[0]);
     on_call(code, libc::SYS_fchdir, "no text");
