@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, CommandFactory, Parser};
 
 use super::run::Options;
-use crate::run::{self, Program};
+use crate::run::{self, HeadStart, Program};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
@@ -22,8 +22,8 @@ pub fn input(name: &str) -> Option<String> {
 
 pub fn main() -> ExitCode {
     match enter_working_directory().and_then(|()| Ok((options()?, script()?))) {
-        Ok((options, script)) => options.run(script),
-        Err(text) => run::execute(input("out").map(PathBuf::from), Err(text)).into(),
+        Ok((options, script)) => options.run(script, HeadStart::default()),
+        Err(text) => run::execute(input("out").map(PathBuf::from), Err(text), HeadStart::default()).into(),
     }
 }
 

@@ -13,7 +13,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         // The publish step finds the cause in the result folder.
-        Err(text) => run::execute(input("out").map(PathBuf::from), Err(text)).into(),
+        Err(text) => run::execute(input("out").map(PathBuf::from), Err(text), run::HeadStart::default()).into(),
     }
 }
 

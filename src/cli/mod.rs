@@ -20,6 +20,7 @@ use clap::{Parser, Subcommand};
 
 use crate::attribution::hooks;
 use crate::doctor::{examiner, probe};
+use crate::run::HeadStart;
 use crate::sandbox::stage;
 use crate::scan::worker;
 
@@ -32,6 +33,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Contain one command, write the result folder and print a summary
     #[command(override_usage = "contain-tests run [OPTIONS] -- COMMAND [ARG]...")]
@@ -67,8 +69,9 @@ pub fn main() -> ExitCode {
         _ => {}
     }
 
+    let head_start = if first == "run" { HeadStart::take() } else { HeadStart::default() };
     match Cli::try_parse().map(|cli| cli.command) {
-        Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Run(args)) => run::main(*args, head_start),
         Ok(Command::Action) => action::main(),
         Ok(Command::Baseline) => baseline::main(),
         Ok(Command::Doctor(args)) => doctor::main(args),
@@ -82,7 +85,10 @@ pub fn main() -> ExitCode {
             _ = error.print();
             ExitCode::from(125)
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            drop(head_start);
+            error.exit()
+        }
     }
 }
 

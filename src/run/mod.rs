@@ -106,12 +106,22 @@ pub fn temporary_folders() -> Vec<PathBuf> {
     places::temporary_folders(&Outer::current())
 }
 
+/// Root's first route depends on no option, so its setup stage can load while the command line is read.
+#[derive(Default)]
+pub struct HeadStart(Option<Setup>);
+
+impl HeadStart {
+    pub fn take() -> Self {
+        Self(rustix::process::geteuid().is_root().then(|| Setup::spawn(Route::Root).ok()).flatten())
+    }
+}
+
 /// Returns the exit status. A request that is an error still leaves a report in `out`.
-pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
+pub fn execute(out: Option<PathBuf>, request: Result<Request, String>, head_start: HeadStart) -> u8 {
     let (outer, caller) = (Outer::current(), Caller::current());
     let routes = prepare::routes(request.as_ref().map_or(Elevate::Never, |request| request.elevate), &caller, &outer);
     // First of all, so that it loads, and sudo does its work, while we plan.
-    let setup = Setup::spawn(routes[0]);
+    let setup = head_start.0.filter(|_| routes[0] == Route::Root).map_or_else(|| Setup::spawn(routes[0]), Ok);
     let started = format!("{:.3}", jiff::Timestamp::now());
     let report =
         Report { schema: report::SCHEMA, backend: Backend::default().to_string(), started, ..Report::default() };

@@ -69,8 +69,8 @@ pub struct Finished {
 
 impl Finished {
     pub fn dismiss(self) -> Sandbox {
-        drop(self.inside);
         self.sandbox.dismiss();
+        drop(self.inside);
         self.sandbox
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, SeekFrom, StatVfsMountFlags};
 use rustix::io::Errno;
 
 use crate::sys::disposal;
@@ -40,6 +40,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     let mut remover = Remover { top: top.as_fd(), lifted: 0, held: Vec::new() };
     loop {
         let before = remover.lifted;
+        fs::seek(&top, SeekFrom::Start(0))?;
         remover.empty(top.as_fd(), 0)?;
         if remover.lifted == before {
             let (removed, mut held) = (std::fs::remove_dir(path), remover.held);
@@ -63,28 +64,23 @@ impl Remover<'_> {
     const DEEPEST: u32 = 64;
 
     fn empty(&mut self, folder: BorrowedFd<'_>, depth: u32) -> Result<(), Errno> {
-        for entry in fs::Dir::read_from(folder)? {
-            let entry = entry?;
+        let mut space = Vec::with_capacity(8 << 10);
+        let mut entries = RawDir::new(folder, space.spare_capacity_mut());
+        while let Some(entry) = entries.next().transpose()? {
             let name = entry.file_name();
             if name == c"." || name == c".." {
                 continue;
             }
-            match fs::unlinkat(folder, name, AtFlags::empty()) {
-                Err(Errno::ISDIR) => self.remove_folder(folder, name, depth)?,
-                Err(Errno::NOENT) => {}
-                result => result?,
+            let is_folder = entry.file_type() == FileType::Directory;
+            match if is_folder { Err(Errno::ISDIR) } else { fs::unlinkat(folder, name, AtFlags::empty()) } {
+                Err(Errno::ISDIR) => self.remove_folder(folder, name, depth).or_else(unless_gone)?,
+                result => result.or_else(unless_gone)?,
             }
         }
         Ok(())
     }
 
     fn remove_folder(&mut self, parent: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
-        if self.held.len() + 1 < disposal::MOST {
-            self.held.extend(fs::openat(parent, name, FOLDER | OFlags::PATH, Mode::empty()));
-        }
-        if matches!(fs::unlinkat(parent, name, AtFlags::REMOVEDIR), Ok(()) | Err(Errno::NOENT)) {
-            return Ok(());
-        }
         // No test is running by now, so the name cannot have turned into a link.
         _ = fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty());
         if depth == Self::DEEPEST {
@@ -93,9 +89,17 @@ impl Remover<'_> {
             let lifted = CString::new(format!("lifted-{}", self.lifted)).map_err(|_| Errno::INVAL)?;
             return fs::renameat(parent, name, self.top, &lifted);
         }
-        self.empty(fs::openat(parent, name, FOLDER, Mode::empty())?.as_fd(), depth + 1)?;
+        // One that cannot be opened may still be empty.
+        if let Ok(folder) = fs::openat(parent, name, FOLDER, Mode::empty()) {
+            self.empty(folder.as_fd(), depth + 1)?;
+            self.held.extend((self.held.len() + 1 < disposal::MOST).then_some(folder));
+        }
         fs::unlinkat(parent, name, AtFlags::REMOVEDIR)
     }
+}
+
+fn unless_gone(error: Errno) -> Result<(), Errno> {
+    if error == Errno::NOENT { Ok(()) } else { Err(error) }
 }
 
 #[cfg(test)]

@@ -7,7 +7,8 @@ use std::os::unix::net::UnixDatagram;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
-pub const MOST: usize = 64;
+/// One message carries at most 253 descriptors.
+pub const MOST: usize = 250;
 
 /// The last close of a removed folder frees its block, and on some disks waits for the device to discard it.
 ///

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Mode;
@@ -16,6 +17,7 @@ use crate::sandbox::cgroup::Cgroups;
 use crate::sandbox::channel::{Channel, Route};
 use crate::sandbox::failure::{Cause, Failure, Step};
 use crate::sandbox::plan::{INHERITED_LIMITS, Plan};
+use crate::sys::placement;
 use crate::sys::privilege::install_seccomp;
 use crate::sys::process::{self as sys, Fork};
 
@@ -31,17 +33,24 @@ impl Launch {
     /// Lets the command start.
     pub fn confirm(self) -> Result<Pid, Failure> {
         // If the process has failed already, its message is waiting.
-        _ = self.news.send(&(), &[]);
+        _ = self.news.send(&own_root()?, &[]);
         self.news.receive().map_or(Ok(self.pid), |(failure, _)| Err(failure))
     }
 }
 
+/// Its device and inode.
+fn own_root() -> Result<(u64, u64), Failure> {
+    std::fs::metadata("/").map(|facts| (facts.dev(), facts.ino())).step("look at the sandbox's root")
+}
+
 pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Launch, Failure> {
     let (news, reporter) = Channel::pair().step("create a socket")?;
+    let parents_cpu = thread::sched_getcpu();
     match cgroups.v2_folder().map_or_else(sys::fork, sys::fork_into).step("start the command's process")? {
         Fork::Parent(pid) => Ok(Launch { pid, news }),
         Fork::Child => {
             drop(news);
+            placement::stay_off(parents_cpu);
             let Err(failure) = confine_and_execute(context, cgroups, &reporter);
             _ = reporter.send(&failure, &[]);
             sys::exit(failure.exit_code().into())
@@ -66,7 +75,10 @@ fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups, parent: &Channe
     context.drop_privilege().step("drop privilege")?;
     let pins_cpus = plan.caps.cpus.is_some() && cgroups.meters.cpus.is_none();
     install_seccomp(&seccomp::filter(pins_cpus)).step("install the seccomp filter")?;
-    parent.receive::<()>().step("wait until the first process is protected")?;
+    let (root, _) = parent.receive::<(u64, u64)>().step("wait until the first process is protected")?;
+    if own_root()? != root {
+        return Err(Failure::new(Cause::Other, "the command's process was left outside the sandbox's root"));
+    }
     // The kernel audit is surely attached by now, and learns the command's folder from this call.
     process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
     Err(execute(plan))

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::process::{self, Signal};
+use rustix::io::Errno;
+use rustix::process::{self, Signal, WaitOptions};
 use rustix::thread::{self, LinkNameSpaceType, UnshareFlags};
 
 use super::base::{Base, OwnFiles};
@@ -59,16 +60,29 @@ impl Context<'_> {
         process::set_parent_process_death_signal(signal).step("tie the sandbox to the setup stage")
     }
 
-    /// The view was built with the caller's rights over files, and those do not reach to entering a version 2 cgroup.
-    pub fn resume_own_identity(&self) {
-        privilege::set_file_identity(process::geteuid().as_raw(), process::getegid().as_raw());
+    /// The view is built with the caller's rights over files, and those do not reach to entering a version 2 cgroup.
+    /// Returns the identity before.
+    pub fn resume_own_identity(&self) -> (u32, u32) {
+        privilege::set_file_identity(process::geteuid().as_raw(), process::getegid().as_raw())
     }
 }
 
 /// `setup` is there if the backend has a runtime.
-pub fn main(inherited: Inherited<'_>, cgroups: Cgroups, supervisor: &Channel, setup: Option<Channel>) {
+pub fn main(
+    inherited: Inherited<'_>,
+    cgroups: Cgroups,
+    supervisor: &Channel,
+    setup: Option<Channel>,
+    farewell: &OwnedFd,
+) {
     _ = match serve(inherited, cgroups, supervisor, setup) {
-        Ok(done) => supervisor.send(&done, &[]),
+        Ok(done) => {
+            // Every orphan becomes a child of pid 1, so with no child it is alone.
+            if matches!(process::wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
+                _ = rustix::io::write(farewell, &1u64.to_ne_bytes());
+            }
+            supervisor.send(&done, &[])
+        }
         Err(failure) => supervisor.send(&InitReady::Err(failure), &[]),
     };
 }
@@ -85,10 +99,11 @@ fn serve(
     let (plan, streams) = supervisor.receive::<Plan>().step("receive the plan")?;
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput).step("receive the command's streams")?;
     let context = Context { route, plan: &plan, user_namespace, streams, is_in_runtime: false };
-    let view = root::build(base, &plan)?;
     match plan.backend.runtime().zip(setup) {
-        Some((runtime, setup)) => keeper::keep(runtime, context, cgroups, view, [supervisor, &setup]),
-        None => run(context, cgroups, view, supervisor),
+        Some((runtime, setup)) => {
+            keeper::keep(runtime, context, cgroups, root::build(base, &plan)?, [supervisor, &setup])
+        }
+        None => run(context, cgroups, base, supervisor),
     }
 }
 
@@ -102,15 +117,37 @@ fn detach() -> Result<(), Failure> {
     enter_new_namespaces(UnshareFlags::NEWNS | UnshareFlags::NEWIPC).step("create mount and ipc namespaces")
 }
 
-fn run(context: Context<'_>, cgroups: Cgroups, view: root::View, supervisor: &Channel) -> Result<InitDone, Failure> {
+fn run(context: Context<'_>, cgroups: Cgroups, base: Base, supervisor: &Channel) -> Result<InitDone, Failure> {
+    // It confines itself meanwhile, and entering the view takes it along.
+    let forked = Forked::new(&context, cgroups);
+    let view = root::build(base, context.plan)?;
     let proc = view.enter()?;
     view.announce(supervisor, [proc.into()])?;
-    let waiting = confine_command(context, cgroups);
+    let waiting = forked.and_then(|forked| forked.protect_parent(context));
     match supervisor.receive().step("wait for the start")? {
         (ToInit::Start, _) => {
             Ok(waiting.and_then(Waiting::start).and_then(|reaper| reaper.supervise(supervisor, None)))
         }
         (ToInit::Stop { signal, .. }, _) => Err(Failure::new(Cause::Cancelled(signal), "the run was stopped")),
+    }
+}
+
+/// The command's process, whose parent is still privileged.
+pub struct Forked(Waiting);
+
+impl Forked {
+    pub fn new(context: &Context<'_>, cgroups: Cgroups) -> Result<Self, Failure> {
+        // gVisor does not shield its pid 1 from signals, so all that can be are caught.
+        let children = signal_descriptor(&Vec::from_iter(1..=64)).step("watch for children")?;
+        let (uid, gid) = context.resume_own_identity();
+        let launch = command::spawn(context, &cgroups);
+        privilege::set_file_identity(uid, gid);
+        Ok(Self(Waiting { launch: launch?, children }))
+    }
+
+    pub fn protect_parent(self, context: Context<'_>) -> Result<Waiting, Failure> {
+        context.resume_own_identity();
+        context.become_harmless().map(|()| self.0)
     }
 }
 
@@ -124,13 +161,4 @@ impl Waiting {
     pub fn start(self) -> Result<Reaper, Failure> {
         Ok(Reaper::new(self.launch.confirm()?, self.children))
     }
-}
-
-pub fn confine_command(context: Context<'_>, cgroups: Cgroups) -> Result<Waiting, Failure> {
-    // gVisor does not shield its pid 1 from signals, so all that can be are caught.
-    let children = signal_descriptor(&Vec::from_iter(1..=64)).step("watch for children")?;
-    context.resume_own_identity();
-    let launch = command::spawn(&context, &cgroups)?;
-    context.become_harmless()?;
-    Ok(Waiting { launch, children })
 }

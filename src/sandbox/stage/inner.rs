@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
 use super::census::Census;
-use super::init::{self, Context, Waiting};
+use super::init::{Context, Forked, Waiting};
 use crate::sandbox::cgroup::Cgroups;
 use crate::sandbox::channel::{Channel, InitDone, OtherKernel, ToInit, ToInner};
 use crate::sandbox::failure::Step;
@@ -54,11 +54,11 @@ fn serve(answer: fn(OwnedFd)) -> io::Result<()> {
     // The runner's cgroup counts that kernel's own threads, so the tests' are counted here.
     meters.processes.take_if(|_| shared.is_some());
     let context = Context { route, plan: &plan, user_namespace: None, streams, is_in_runtime: true };
-    let done: InitDone =
-        init::confine_command(context, Cgroups::around(meters)).and_then(Waiting::start).and_then(|reaper| {
-            let Some(OtherKernel { questions, tally }) = shared else { return reaper.supervise(&keeper, None) };
-            std::thread::Builder::new().spawn(move || answer(questions)).step("start the observer")?;
-            reaper.supervise(&keeper, Some(Census::new(plan.caps.processes.value.saturating_add(OWN_THREADS), tally)))
-        });
+    let waiting = Forked::new(&context, Cgroups::around(meters)).and_then(|forked| forked.protect_parent(context));
+    let done: InitDone = waiting.and_then(Waiting::start).and_then(|reaper| {
+        let Some(OtherKernel { questions, tally }) = shared else { return reaper.supervise(&keeper, None) };
+        std::thread::Builder::new().spawn(move || answer(questions)).step("start the observer")?;
+        reaper.supervise(&keeper, Some(Census::new(plan.caps.processes.value.saturating_add(OWN_THREADS), tally)))
+    });
     keeper.send(&done, &[])
 }

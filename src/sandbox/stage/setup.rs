@@ -6,8 +6,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::base::OwnFiles;
@@ -49,16 +50,18 @@ fn serve(own_files: OwnFiles<'_>) -> io::Result<()> {
         ToSetup::Run { route, outline } => {
             // A signal to all of our processes must end the run in order, through the supervisor.
             let _ignored = signal_descriptor(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
-            let mut run = Run { cgroups: Cgroups::default(), init: None, kept_open: None, tracer: None };
+            let mut run =
+                Run { cgroups: Cgroups::default(), init: None, farewell: None, kept_open: None, tracer: None };
             match run.start(route, &outline, &membership, own_files, descriptors) {
                 Ok(()) => sweep(&membership, &outline.scratch.path, outline.caller.uid),
                 Err(failure) => _ = supervisor().and_then(|channel| channel.send(&FromSetup::Err(failure), &[])),
             }
             let parent = process::getppid().and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
             wait_for_the_supervisor(parent.as_ref());
+            let is_removed = supervisor_has_hung_up() && run.remove_if_deserted(&outline.scratch.path);
             run.end();
             wait_for_the_supervisor(None);
-            scratch::remove(&outline.scratch.path)
+            if is_removed { Ok(()) } else { scratch::remove(&outline.scratch.path) }
         }
         ToSetup::Sweep { scratch, uid } => {
             sweep(&membership, &scratch, uid);
@@ -74,6 +77,10 @@ fn wait_for_the_supervisor(parent: Option<&OwnedFd>) {
     while poll(&mut events, None).is_err() {}
 }
 
+fn supervisor_has_hung_up() -> bool {
+    supervisor().is_ok_and(|channel| channel.has_news_within(Some(Duration::ZERO)))
+}
+
 fn sweep(membership: &Membership<'_>, scratch: &Path, uid: u32) {
     membership.sweep();
     for claim in scratch.parent().into_iter().flat_map(|parent| Claim::abandoned(parent, uid)) {
@@ -84,6 +91,8 @@ fn sweep(membership: &Membership<'_>, scratch: &Path, uid: u32) {
 struct Run {
     cgroups: Cgroups,
     init: Option<Pid>,
+    /// Init writes to it when no other process is left in the sandbox.
+    farewell: Option<OwnedFd>,
     /// Closing the firewall's socket waits for the kernel to settle, which by the end of the run it has.
     kept_open: Option<OwnedFd>,
     tracer: Option<Tracer>,
@@ -104,17 +113,18 @@ impl Run {
         let user_namespace = namespaces::enter(route, outline)?;
         self.cgroups.apply(membership, &outline.caps, if has_runtime { WHILE_STARTING } else { Share::default() })?;
         let (keeper, keepers_end) = has_runtime.then(Channel::pair).transpose().step("create a socket")?.unzip();
+        let farewell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).step("create an eventfd")?;
         let setup = std::process::id();
         match fork().step("start the sandbox's first process")? {
             Fork::Parent(pid) => {
-                self.init = Some(pid);
+                (self.init, self.farewell) = (Some(pid), Some(farewell));
                 placement::make_way_for(pid.as_raw_pid().unsigned_abs());
             }
             Fork::Child => {
                 placement::make_way_for(setup);
                 drop(keeper);
                 let inherited = init::Inherited { route, outline, own_files, user_namespace };
-                init::main(inherited, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end);
+                init::main(inherited, std::mem::take(&mut self.cgroups), &channel.into(), keepers_end, &farewell);
                 exit(0)
             }
         }
@@ -148,6 +158,14 @@ impl Run {
             share.threads = WHILE_STARTING.threads.saturating_add(outline.caps.processes.value.saturating_mul(3));
         }
         self.cgroups.limit(&outline.caps, share).map(|()| sent.pop().map(File::from))
+    }
+
+    /// Init's exit takes the mounts down, which need not hold up the rest once the tests are gone.
+    fn remove_if_deserted(&mut self, scratch: &Path) -> bool {
+        self.farewell.as_ref().is_some_and(|farewell| rustix::io::read(farewell, &mut [0; 8]).is_ok()) && {
+            std::mem::take(&mut self.cgroups).remove();
+            scratch::remove(scratch).is_ok()
+        }
     }
 
     /// When pid 1 has died, the kernel has killed every other process in its namespace.
