@@ -179,6 +179,10 @@ def test_only_a_real_wish_for_a_stripped_secret_is_reported(job):
         def test_removes(monkeypatch):
             monkeypatch.delenv(KEY, raising=False)
             assert KEY not in os.environ
+        def test_deletes():
+            os.environ[KEY] = "fake"
+            del os.environ[KEY]
+            assert os.getenv(KEY) is None
         def test_patches():
             with mock.patch.dict(os.environ, {KEY: "fake"}):
                 assert os.environb[KEY.encode()] == b"fake"
@@ -190,7 +194,7 @@ def test_only_a_real_wish_for_a_stripped_secret_is_reported(job):
     job.write("test_it.py", source)
     run = job.contain(["pytest"])
     found = [(f["subject"], f["test"], f["line"]) for f in run.findings("secret-read")]
-    assert (found, run.report["tests"]["passed"]) == ([("PAYMENTS_API_KEY", "test_it.py::test_reads", 6)], 6)
+    assert (found, run.report["tests"]["passed"]) == ([("PAYMENTS_API_KEY", "test_it.py::test_reads", 6)], 7)
 
 
 def test_file_attempts(job):

@@ -136,6 +136,41 @@ def test_a_rerun_counts_once(job):
     assert job.contain(["pytest"]).report["tests"] == {"passed": 1, "failed": 0, "skipped": 0}
 
 
+@pytest.mark.parametrize(
+    ("plugin", "second"),
+    [
+        ("", "os._exit(0)"),
+        ("", "pytest.exit('enough')"),
+        ("def pytest_runtest_teardown(item):\n    item.session.shouldstop = 'enough'", "pass"),
+        ("def pytest_runtest_teardown(item):\n    item.session.shouldfail = 'enough'", "pass"),
+    ],
+    ids=["crash", "exit", "stop", "fail"],
+)
+def test_a_run_that_ends_early_keeps_the_last_pass(job, plugin, second):
+    job.write("conftest.py", plugin)
+    job.write("test_it.py", f"import os, pytest\ndef test_first(): pass\ndef test_second(): {second}\n")
+    run = job.contain(["pytest"])
+    assert [event["test"] for event in run.events("test") if event["outcome"] == "passed"] == ["test_it.py::test_first"]
+
+
+@pytest.mark.parametrize("deed", ["os.close(number)", "os.dup2(own.fileno(), number)"], ids=["closed", "used again"])
+def test_a_test_may_take_the_hooks_descriptor(job, deed):
+    source = f"""\
+        import os
+        own = open("own.log", "ab")
+        def test_takes():
+            links = {{os.path.realpath("/proc/self/fd/" + name): int(name) for name in os.listdir("/proc/self/fd")}}
+            number = links["/.contain-tests/run/journal"]
+            {deed}
+        def test_next(): pass
+        def test_last():
+            assert os.path.getsize("own.log") == 0
+    """
+    job.write("test_it.py", source)
+    run = job.contain(["pytest"])
+    assert (run.code, run.report["tests"]["passed"]) == (0, 3), run
+
+
 def test_a_crashed_worker_fails_its_test(job):
     job.write("test_it.py", "import os\ndef test_crashes():\n    os._exit(1)\n")
     assert failures(job.contain(["pytest", "-n", "1"])) == {("test_crashes", "test_it.py", None)}

@@ -15,13 +15,18 @@ const WRITABLE = [config.workspace, process.env.HOME ?? '/tmp', '/tmp', '/var/tm
 const WRITERS = { writeFile: 0, appendFile: 0, mkdir: 0, rm: 0, unlink: 0, rename: 1, copyFile: 1, symlink: 1 };
 
 let isClaiming = false;
+/** @type {unknown} `readFileSync` hands the same name on to `openSync`. */
+let lastHarmlessRead;
 
 /** @type {(file: unknown, isWrite: boolean) => (() => void) | void} */
 function claim(file, isWrite) {
-  if (isClaiming || typeof file === 'number') return;
+  if (isClaiming || typeof file === 'number' || (!isWrite && file === lastHarmlessRead)) return;
   const name = pathOf(String(file));
   const isSuspect = CREDENTIAL.test(name);
-  if (!isSuspect && !isWrite) return;
+  if (!isSuspect && !isWrite) {
+    if (typeof file === 'string') lastHarmlessRead = file;
+    return;
+  }
   const path = resolve(name);
   if (!isSuspect && WRITABLE.some((folder) => `${path}/`.startsWith(`${folder}/`))) return;
   const from = origin();
@@ -36,6 +41,7 @@ function writes(flags) {
   return typeof flags === 'number' ? (flags & 3) !== fs.constants.O_RDONLY : typeof flags === 'string' && /[wa+]/.test(flags);
 }
 
+// Destructuring is slow until a function is optimised, and a runner reads thousands of files before that.
 function install() {
   /** @type {(name: string, before: (args: unknown[]) => (() => void) | void) => void} */
   const watchEveryForm = (name, before) => {
@@ -44,8 +50,8 @@ function install() {
     watch(fs.promises, name, before);
   };
   for (const [name, index] of Object.entries(WRITERS)) watchEveryForm(name, (args) => claim(args[index], true));
-  watchEveryForm('open', ([file, flags]) => claim(file, writes(flags)));
-  watchEveryForm('readFile', ([file]) => claim(file, false));
+  watchEveryForm('open', (args) => claim(args[0], writes(args[1])));
+  watchEveryForm('readFile', (args) => claim(args[0], false));
   watch(fs, 'createReadStream', ([file]) => claim(file, false));
   watch(fs, 'createWriteStream', ([file]) => claim(file, true));
 }

@@ -138,8 +138,8 @@ class FileRun {
 function follow(prototype) {
   /** @type {WeakMap<object, FileRun>} */
   const runs = new WeakMap();
-  watch(prototype, 'requireInternalModule', ([path], runtime) => {
-    if (runs.has(runtime) || !/\/jest-circus\//.test(path)) return;
+  watch(prototype, 'requireInternalModule', (args, runtime) => {
+    if (runs.has(runtime) || !/\/jest-circus\//.test(args[0])) return;
     runs.set(runtime, FileRun.attach(runtime._environment, runtime._testPath));
   });
   watch(prototype, 'teardown', (_, runtime) => {

@@ -30,23 +30,34 @@ function encode(message) {
   return text.length > LONGEST_TEXT || text.includes('\\ud') ? stringify(message, tidy) : text;
 }
 
+/** @type {number | undefined} */
+let kept;
+
+function open() {
+  return openSync(JOURNAL, constants.O_WRONLY | constants.O_APPEND);
+}
+
+/** For a runner, before its tests, which may count descriptors. None can close them all, since Node needs its own. */
+function keepOpen() {
+  kept ??= open();
+}
+
 /**
- * The journal is opened each time, since tests count and close descriptors.
  * @param {string} op
  * @param {object} fields
  */
 function send(op, fields) {
   try {
     const line = `${encode({ pid, op, ...fields })}\n`;
-    const journal = openSync(JOURNAL, constants.O_WRONLY | constants.O_APPEND);
+    const journal = kept ?? open();
     try {
       writeSync(journal, line);
     } finally {
-      closeSync(journal);
+      if (kept === undefined) closeSync(journal);
     }
   } catch {
     // A lost message costs only detail.
   }
 }
 
-module.exports = { WRITABLE_FOLDER, config, send };
+module.exports = { WRITABLE_FOLDER, config, keepOpen, send };

@@ -2,7 +2,7 @@
 // The tests that are running, and which of them a stack belongs to. Running at the time is never proof enough.
 
 const { closeSync, existsSync, mkdtempSync, openSync, readFileSync } = require('node:fs');
-const { WRITABLE_FOLDER, config, send } = require('./journal.cjs');
+const { WRITABLE_FOLDER, config, keepOpen, send } = require('./journal.cjs');
 const { quietly } = require('./patch.cjs');
 const { best, capture, placesIn, placesOf } = require('./stack.cjs');
 
@@ -47,6 +47,7 @@ function useTmp(folder) {
 /** @param {string | undefined} file */
 function beginFile(file) {
   runner.file = file;
+  quietly(keepOpen);
   running.clear();
   uses.clear();
   if (config.tmp_per_test) quietly(() => useTmp((workerTmp ??= mkdtempSync(`${sharedTmp}/w`))));

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pluggy import HookimplMarker
 
 from . import CONFIG, MODULES, disguised, lifecycle, load, quietly, temporary
-from .journal import flush, send
+from .journal import flush, keep_open, send
 from .origin import Owner, located, work_for
 
 TYPE_CHECKING = False
@@ -40,6 +40,7 @@ class Plugin:
     @around
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         __tracebackhide__ = True
+        quietly(keep_open)()
         try:
             return (yield)
         finally:

@@ -24,6 +24,7 @@ ENDED = {"passed": b'{"op":"end","outcome":"passed",%b}\n', "skipped": b'{"op":"
 standing: dict[object, Origin] = {}
 # An `end` that goes out with the `start` right after it.
 held: list[bytes] = []
+kept: list[Kept] = []
 
 
 def quoted(text: str | None) -> str:
@@ -57,11 +58,41 @@ def label(pid: int, test: str | None, test_file: str | None) -> bytes:
     return f'"pid":{pid},"test":{quoted(test)},"test_file":{quoted(test_file)}'.encode("utf-8", "replace")
 
 
+class Kept:
+    """A descriptor for a runner that holds several of its own. Opening the journal takes longer than writing to it."""
+
+    # An odd choice, by which a number that was closed and used again is told from ours.
+    FLAGS = posix.O_WRONLY | posix.O_APPEND | posix.O_NONBLOCK | posix.O_NOATIME
+
+    def __init__(self) -> None:
+        from fcntl import F_GETFL, fcntl
+
+        self.number = number = Real.open(JOURNAL, self.FLAGS)
+        self.flags = lambda: fcntl(number, F_GETFL)
+        self.first_flags = self.flags()
+
+    def is_open(self) -> bool:
+        try:
+            return self.flags() == self.first_flags
+        except OSError:
+            return False
+
+
+def keep_open() -> None:
+    if not kept:
+        kept.append(Kept())
+
+
 def send_progress(message: bytes = b"") -> None:
     """Every test sends two of these, and `send` would take several times as long."""
     standing.clear()
     try:
-        append(JOURNAL, held.pop() + message if held else message)
+        if held:
+            message = held.pop() + message
+        if kept and kept[0].is_open():
+            Real.write(kept[0].number, message)
+        else:
+            append(JOURNAL, message)
     except Exception:
         return
 
