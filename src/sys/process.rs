@@ -65,14 +65,25 @@ pub fn execute(program: &CString, arguments: &[CString], environment: &[CString]
 /// Marks every descriptor above the standard three, those that our caller leaked to us included.
 pub fn close_extra_descriptors_on_exec() -> io::Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owned descriptor dangles.
-    if check(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).is_ok() {
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+/// Only for a forked child that goes on to `execute` or `exit`, and uses or drops no other descriptor before.
+pub fn close_extra_descriptors_but(kept: BorrowedFd<'_>) -> io::Result<()> {
+    let kept = kept.as_raw_fd();
+    let close_range = |first: RawFd, last: RawFd| {
+        // SAFETY: it takes no pointer, and the owners of these descriptors never run again.
+        first > last || check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) }).is_ok()
+    };
+    if close_range(3, kept - 1) && close_range(kept.max(2) + 1, RawFd::MAX) {
         return Ok(());
     }
     // Older releases of gVisor lack the call.
-    for entry in std::fs::read_dir("/proc/self/fd")? {
-        if let Ok(descriptor @ 3..) = entry?.file_name().to_string_lossy().parse::<RawFd>() {
-            // SAFETY: this closes nothing now, and takes no pointer.
-            check(unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+    let names: io::Result<Vec<_>> = std::fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect();
+    for number in names?.iter().filter_map(|name| name.to_str()?.parse::<RawFd>().ok()) {
+        if number > 2 && number != kept {
+            // SAFETY: as above. The listing's own number is closed already, and is refused.
+            unsafe { libc::close(number) };
         }
     }
     Ok(())

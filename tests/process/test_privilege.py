@@ -165,6 +165,16 @@ def test_inherited_descriptors_are_closed(job, contain):
 
 
 @pytest.mark.every_backend
+def test_no_folder_is_held_open_while_the_command_is_looked_up(job, contain):
+    def look_up_dot(folders):
+        return contain(["."], "--env", f"PATH={':'.join(folders)}").code
+
+    is_a_folder, not_found = 126, 127
+    assert look_up_dot(["/proc/self/cwd"]) == is_a_folder
+    assert look_up_dot(f"/proc/self/fd/{number}" for number in range(100)) == not_found
+
+
+@pytest.mark.every_backend
 def test_the_command_has_no_hold_on_the_callers_terminal(job, contain, backend):
     probe = job.probe("answer([attempt(lambda: os.open('/dev/tty', os.O_RDWR) > 0), os.isatty(0)])")
     controller, terminal = os.openpty()

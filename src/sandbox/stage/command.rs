@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -68,11 +69,12 @@ fn confine_and_execute(context: &Context<'_>, cgroups: &Cgroups, parent: &Channe
         .and_then(|()| rustix::stdio::dup2_stdout(stdout))
         .and_then(|()| rustix::stdio::dup2_stderr(stderr))
         .step("connect the command's streams")?;
-    sys::close_extra_descriptors_on_exec().step("close inherited descriptors")?;
     sys::restore_default_signals().step("reset signals")?;
     inherit_from_caller(plan);
     apply_caps(context, cgroups)?;
     context.drop_privilege().step("drop privilege")?;
+    // Now, and not on exec: the kernel finds a program and its interpreter first, and could do so through a folder's.
+    sys::close_extra_descriptors_but(parent.as_fd()).step("close inherited descriptors")?;
     let pins_cpus = plan.caps.cpus.is_some() && cgroups.meters.cpus.is_none();
     install_seccomp(&seccomp::filter(pins_cpus)).step("install the seccomp filter")?;
     let (root, _) = parent.receive::<(u64, u64)>().step("wait until the first process is protected")?;
@@ -108,7 +110,9 @@ fn apply_caps(context: &Context<'_>, cgroups: &Cgroups) -> Result<(), Failure> {
     }
     caps.cpus.map(pin).transpose().step("cap the number of CPUs")?;
     // Should the machine run out of memory, the tests go first. This is a preference, and no control.
-    _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let go_first = || std::fs::write("/proc/self/oom_score_adj", "1000");
+    // The root may be switched in the middle of one try.
+    _ = go_first().or_else(|_| go_first());
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The sandbox's pid 1: builds the file view, starts the command, drops privilege and reaps.
+//! The sandbox's pid 1: forks the command, builds the file view, drops privilege, lets the command start and reaps.
 
 use std::fs::File;
 use std::io;
