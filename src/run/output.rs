@@ -27,6 +27,8 @@ use crate::secrets::Redactor;
 
 const CHUNK_BYTES: usize = 256 << 10;
 const USUAL_PIPE_BYTES: usize = 64 << 10;
+/// Output gathers only in a pipe of this size, which a trickle cannot fill even if each write takes a page.
+const ROOMY_PIPE_BYTES: usize = 256 << 10;
 const WIDE_PIPE_BYTES: usize = 1 << 20;
 /// How long a trickle of output may gather in its pipe.
 const GATHERING: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
@@ -124,6 +126,9 @@ fn pump(
 ) {
     let (mut heard, mut redacting, mut is_bulk) = (Heard::default(), None, false);
     let (mut chunk, mut clean, mut is_cut) = (vec![0; CHUNK_BYTES], Vec::new(), false);
+    if may_wait {
+        widen(pipe.as_fd(), ROOMY_PIPE_BYTES);
+    }
     loop {
         let length = match pipe.read(&mut chunk) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -131,7 +136,7 @@ fn pump(
             Ok(length) => length,
         };
         if length >= USUAL_PIPE_BYTES / 2 && !std::mem::replace(&mut is_bulk, true) {
-            [pipe.as_fd(), sink.file].into_iter().for_each(widen);
+            [pipe.as_fd(), sink.file].into_iter().for_each(|pipe| widen(pipe, WIDE_PIPE_BYTES));
         }
         let room = cap.saturating_sub(total.fetch_add(length as u64, Ordering::Relaxed));
         let taken = &chunk[..length.min(usize::try_from(room).unwrap_or(usize::MAX))];
@@ -145,7 +150,7 @@ fn pump(
             is_cut = true;
             _ = sink.news.send(News::Limit(Limit::Output));
         }
-        if may_wait && !is_bulk {
+        if may_wait && !is_bulk && fcntl_getpipe_size(&pipe).is_ok_and(|size| size >= ROOMY_PIPE_BYTES) {
             // A write that wakes its reader costs the tests several times as much. Only the end of the stream wakes us.
             _ = poll(&mut [PollFd::new(&pipe, PollFlags::empty())], Some(&GATHERING));
         }
@@ -164,9 +169,9 @@ fn pump(
 
 /// Bulk output spends most of its time waiting for the next process to wake, once for each pipeful. Only such output
 /// gets wide pipes, since a user's pipe space is limited. A refusal, or a file that is no pipe, does no harm.
-fn widen(pipe: BorrowedFd<'_>) {
-    if fcntl_getpipe_size(pipe).is_ok_and(|size| size < WIDE_PIPE_BYTES) {
-        _ = fcntl_setpipe_size(pipe, WIDE_PIPE_BYTES);
+fn widen(pipe: BorrowedFd<'_>, bytes: usize) {
+    if fcntl_getpipe_size(pipe).is_ok_and(|size| size < bytes) {
+        _ = fcntl_setpipe_size(pipe, bytes);
     }
 }
 

@@ -37,6 +37,34 @@ def test_output_appears_while_the_tests_still_run(job, env):
         assert run.wait().code == 0
 
 
+@pytest.mark.parametrize("stdin", [None, b""], ids=["no input", "closed pipe"])
+def test_a_trickle_is_shown_without_waiting_for_more(job, stdin):
+    release = threading.Event()
+    with tcp_server(handle=lambda _: release.wait(30)) as gate:
+        script = f"cat; for n in 1 2 3; do echo drop$n; sleep 0.005; done; cat < /dev/tcp/127.0.0.1/{gate.port}"
+        run = job.launch(["bash", "-c", script], input=stdin).wait_for("drop3")
+        assert run.process.poll() is None
+        release.set()
+        assert run.wait().code == 0
+
+
+def test_a_narrow_pipe_does_not_throttle_the_tests(job):
+    probe = job.probe("""
+        import fcntl, time
+        fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 4096)
+        began = time.monotonic()
+        for _ in range(1000):
+            os.write(1, b"x" * 4095 + b"\\n")
+        answer(time.monotonic() - began)""")
+    # A pause after each pipeful would take 25 s.
+    assert job.contain(probe).answer < 10
+
+
+def test_input_from_a_pipe_that_is_closed_already_arrives(job):
+    through = ["bash", "-c", 'printf "early input" | { sleep 0.2; "$@"; }', "bash"]
+    assert "EARLY INPUT" in job.contain(["tr", "a-z", "A-Z"], through=through).stdout
+
+
 @pytest.mark.every_backend
 def test_outside_actions_the_bytes_and_the_streams_are_kept(job, contain):
     data = b"::error::x\r\x1b[31mred\x1b[0m ##[a] \xff\x00 no newline"
