@@ -29,7 +29,7 @@ use crate::audit::Audit;
 use crate::finding::Level;
 use crate::policy::{Backend, Policy, PolicyError};
 use crate::report::{self, Folder, Note, Report, Verdict};
-use crate::sandbox::{Caller, Cause, Failure, Route, Sandbox, Setup, Step};
+use crate::sandbox::{Caller, Cause, Failure, Route, Setup, Step};
 use crate::secrets::Redactor;
 use places::Places;
 pub use precheck::generated_tests;
@@ -127,10 +127,10 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>, head_star
         Report { schema: report::SCHEMA, backend: Backend::default().to_string(), started, ..Report::default() };
     let mut run =
         Run { redactor: Arc::new(Redactor::new(&outer.0, &[])), outer, folder: None, report, can_print: true };
-    let sandbox = run.contain(out, request, caller, (setup, routes)).map_err(|failure| run.fail(&failure));
+    let remains = run.contain(out, request, caller, (setup, routes)).map_err(|failure| run.fail(&failure));
     run.conclude();
     // This waits, and a large scratch folder must not delay the report.
-    drop(sandbox);
+    drop(remains);
     run.report.exit_code
 }
 
@@ -141,7 +141,7 @@ impl Run {
         request: Result<Request, String>,
         caller: Caller,
         setup: (Result<Setup, Failure>, Vec<Route>),
-    ) -> Result<Option<Sandbox>, Failure> {
+    ) -> Result<Option<supervise::Remains>, Failure> {
         let places = Places::find(request.as_ref().ok().and_then(|request| request.workspace.as_deref()), &self.outer);
         let out = places::result_folder(out, places.as_ref().ok(), &self.outer)?;
         let folder =

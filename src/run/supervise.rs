@@ -67,11 +67,13 @@ pub struct Finished {
     pub warnings: Vec<String>,
 }
 
+/// Dropping them lets go of the mounts, and then waits for the clean-up.
+pub type Remains = (Arc<Inside>, Sandbox);
+
 impl Finished {
-    pub fn dismiss(self) -> Sandbox {
+    pub fn dismiss(self) -> Remains {
         self.sandbox.dismiss();
-        drop(self.inside);
-        self.sandbox
+        (self.inside, self.sandbox)
     }
 
     /// The runtime shares the tests' caps, so one that is hit may kill it too.

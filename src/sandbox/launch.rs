@@ -170,7 +170,7 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.dismiss();
         self.setup.finish();
-        // Setup removes the scratch folder last, so if that is still there, setup was killed or never ran.
+        // Setup removes the scratch folder after the cgroups, so if it is still there, setup was killed or never ran.
         if std::fs::remove_dir(&self.scratch.path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
             _ = self.scratch.folder.unlock();
             if let Ok(sweeper) = Setup::spawn(self.route()) {

@@ -89,12 +89,20 @@ impl Remover<'_> {
             let lifted = CString::new(format!("lifted-{}", self.lifted)).map_err(|_| Errno::INVAL)?;
             return fs::renameat(parent, name, self.top, &lifted);
         }
-        // One that cannot be opened may still be empty.
-        if let Ok(folder) = fs::openat(parent, name, FOLDER, Mode::empty()) {
-            self.empty(folder.as_fd(), depth + 1)?;
-            self.held.extend((self.held.len() + 1 < disposal::MOST).then_some(folder));
+        let remove = || fs::unlinkat(parent, name, AtFlags::REMOVEDIR);
+        match fs::openat(parent, name, FOLDER, Mode::empty()) {
+            Ok(folder) => {
+                self.empty(folder.as_fd(), depth + 1)?;
+                self.held.extend((self.held.len() + 1 < disposal::MOST).then_some(folder));
+                remove()
+            }
+            Err(Errno::MFILE | Errno::NFILE) if !self.held.is_empty() => {
+                self.held.clear();
+                self.remove_folder(parent, name, depth)
+            }
+            // One that cannot be opened may still be empty.
+            Err(error) => remove().or(Err(error)),
         }
-        fs::unlinkat(parent, name, AtFlags::REMOVEDIR)
     }
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,14 @@ def test_a_command_that_cannot_start_is_an_error(contain, program, code):
     assert program in run.text
 
 
+@pytest.mark.parametrize(("option", "code"), [("--help", 0), ("--no-such-option", 125), ("--timeout=soon", 125)])
+def test_a_run_that_never_starts_leaves_nothing(job, option, code):
+    run = job.contain(["true"], option, root=True)
+    assert run.code == code, run
+    assert is_gone()
+    assert os.listdir("/tmp") == os.listdir("/var/tmp") == []
+
+
 @pytest.mark.every_backend
 def test_a_detached_process_neither_holds_up_the_step_nor_survives(contain):
     run = contain(["sh", "-c", f"setsid {SLEEPER} & sleep 0.2"])
@@ -50,6 +59,21 @@ def test_a_detached_process_neither_holds_up_the_step_nor_survives(contain):
 @pytest.mark.every_backend
 def test_a_process_that_was_left_is_listed(job):
     assert job.contain(["sh", "-c", f"setsid {SLEEPER} & sleep 0.2"]).subjects("process-left") == ["sleep"]
+
+
+def test_a_process_that_still_writes_leaves_no_file_behind(contain):
+    writer = "n=0; while :; do mkdir /tmp/$((n += 1)) made-$n; done"
+    assert contain(["sh", "-c", f"setsid sh -c '{writer}' & sleep 0.2"]).outcome == (0, "passed")
+    assert os.listdir("/tmp") == os.listdir("/var/tmp") == []
+
+
+def test_a_low_limit_on_descriptors_does_not_stop_the_clean_up(job):
+    command = ["sh", "-c", f"mkdir -p $(seq -f /tmp/%.0f/inner 400); echo ready; {SLEEPER}"]
+    run = job.launch(command, through=["prlimit", "--nofile=128"], root=True).wait_for("ready\n")
+    run.process.kill()
+    run.wait()
+    assert is_gone()
+    assert list(job.temp.rglob("inner")) == list(Path("/var/tmp").iterdir()) == os.listdir("/tmp") == []
 
 
 def test_orphans_are_reaped_and_not_taken_for_the_command(job):
