@@ -1,4 +1,4 @@
-"""Runs commands in turn. The lab's own `Run` polls for a command's end, which is too coarse for this."""
+"""Runs commands and times them. The lab's own `Run` polls for a command's end, which is too coarse for this."""
 
 import ctypes
 import itertools
@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import BINARY, UID
@@ -35,6 +36,7 @@ class Contender:
 @dataclass
 class Sample:
     seconds: float
+    cpu_seconds: float
     code: int
     text: str
     out: Path
@@ -82,30 +84,53 @@ def run_once(job, contender, weigh):
         watchdog.start()
         try:
             peak = peak_at_exit(process.pid) if weigh else None
-            code = process.wait()
+            _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - started
         finally:
             watchdog.cancel()
+        process.returncode = code = os.waitstatus_to_exitcode(status)
         log.seek(0)
-        return Sample(seconds, code, log.read().decode(errors="replace"), out, peak)
+        return Sample(seconds, usage.ru_utime + usage.ru_stime, code, log.read().decode(errors="replace"), out, peak)
 
 
-def in_turn(job, contenders, rounds, *, weigh=False):
-    """One Series for each contender. A first round warms the caches, and is not counted."""
+def hand_over_files(contenders):
     owner = 0 if all(contender.root for contender in contenders) else UID
     subprocess.run(["chown", "-hR", f"{owner}:{owner}", *Path("/home").iterdir()], check=True)
     # Otherwise some run pays for writing out what the set-up made.
     subprocess.run(["sync", "--file-system", "/home"], check=True)
+
+
+def take_sample(job, series, number, weigh=False):
+    """A first round warms the caches, and is not counted."""
+    if series.failure:
+        return
+    try:
+        sample = run_once(job, series.contender, weigh)
+    except OSError as error:
+        series.failure = str(error)
+        return
+    if sample.code != series.contender.code:
+        series.failure = f"exit status {sample.code}: {sample.text[-2000:]}"
+    elif number > 0:
+        series.samples.append(sample)
+
+
+def in_turn(job, contenders, rounds, *, weigh=False):
+    """One Series for each contender."""
+    hand_over_files(contenders)
     series = [Series(contender) for contender in contenders]
-    for number in range(rounds + 1):
-        for one in (one for one in series if not one.failure):
-            try:
-                sample = run_once(job, one.contender, weigh)
-            except OSError as error:
-                one.failure = str(error)
-                continue
-            if sample.code != one.contender.code:
-                one.failure = f"exit status {sample.code}: {sample.text[-2000:]}"
-            elif number > 0:
-                one.samples.append(sample)
+    for number, one in itertools.product(range(rounds + 1), series):
+        take_sample(job, one, number, weigh)
+    return series
+
+
+def on_one_core(job, contenders, rounds):
+    """All at once, so that a slow spell of the machine hits them alike. Only their CPU times mean anything."""
+    hand_over_files(contenders)
+    pin = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+    series = [Series(replace(contender, command=[*pin, *contender.command])) for contender in contenders]
+    with ThreadPoolExecutor(len(series)) as pool:
+        for number in range(rounds + 1):
+            for run in [pool.submit(take_sample, job, one, number) for one in series]:
+                run.result()
     return series

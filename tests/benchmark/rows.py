@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 from benchmark import peers, public_suites, workloads
-from benchmark.measure import Contender, contained, in_turn
-from benchmark.table import MILLISECONDS, PEAK_MEMORY, Figure, Table
+from benchmark.measure import Contender, contained, in_turn, on_one_core
+from benchmark.table import CPU_TIME, MILLISECONDS, PEAK_MEMORY, Figure, Table
 from compatibility.catalog import FLASK
 from harness import PUBLIC, SECRET
 from harness.databases import Postgres
@@ -65,19 +65,21 @@ def test_size(job, table):
     table.add("Start to exit, 100,000 files in `HOME`", MILLISECONDS, *series[2:])
 
 
-def time_suite(job, table, work, suite, rounds):
+def time_suite(job, table, work, suite):
     command = public_suites.prepare(job, suite)
-    bare, ours = in_turn(job, [Contender("uncontained", command), contained(command)], rounds)
-    table.add(work, MILLISECONDS, ours, bare)
-    public_suites.check_counts(suite, [bare, ours])
+    contenders = [contained(command), Contender("uncontained", command)]
+    by_clock, by_cpu = in_turn(job, contenders, 41), on_one_core(job, contenders, 11)
+    table.add(work, MILLISECONDS, *by_clock)
+    table.add(f"{work}: CPU time", CPU_TIME, *by_cpu)
+    public_suites.check_counts(suite, by_clock + by_cpu)
 
 
 def test_flask(job, table):
-    time_suite(job, table, "flask's suite", FLASK, 21)
+    time_suite(job, table, "flask's suite", FLASK)
 
 
 def test_jest(job, table):
-    time_suite(job, table, "css-to-react-native's suite, with jest", public_suites.JEST, 21)
+    time_suite(job, table, "css-to-react-native's suite, with jest", public_suites.JEST)
 
 
 def through_each_relay(client, port):

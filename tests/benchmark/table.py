@@ -14,6 +14,7 @@ class Figure:
 
 
 MILLISECONDS = Figure("ms", lambda sample: sample.seconds * 1000)
+CPU_TIME = Figure("ms", lambda sample: sample.cpu_seconds * 1000)
 PEAK_MEMORY = Figure("MiB", lambda sample: sample.peak_mib)
 
 
