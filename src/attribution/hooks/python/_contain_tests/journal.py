@@ -8,6 +8,8 @@ from . import WRITABLE_FOLDER, Real, append
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     # The test, its file, and the file and line of the deed.
     Origin = tuple[str | None, str | None, str | None, int | None]
 
@@ -68,7 +70,7 @@ class Kept:
         from fcntl import F_GETFL, fcntl
 
         self.number = number = Real.open(JOURNAL, self.FLAGS)
-        self.flags = lambda: fcntl(number, F_GETFL)
+        self.flags: Callable[[], int] = lambda: fcntl(number, F_GETFL)
         self.first_flags = self.flags()
 
     def is_open(self) -> bool:
