@@ -9,9 +9,9 @@ use tokio::net::TcpStream;
 
 use super::Gateway;
 use super::judge::Attempt;
+use super::local_legs::tune_for_runner;
 use super::name_check::Way;
 use super::proxy::{EchoGuard, Route};
-use super::relay::send_unpaced;
 use crate::policy::Host;
 
 /// How long one of several addresses gets before the next is tried.
@@ -59,7 +59,7 @@ async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     if address.ip().is_loopback() {
-        send_unpaced(&socket);
+        tune_for_runner(&socket);
     }
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),

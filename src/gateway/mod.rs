@@ -6,6 +6,7 @@ mod dial;
 mod dns;
 mod inspect;
 mod judge;
+mod local_legs;
 mod name_check;
 mod packet;
 mod postgres;
@@ -95,7 +96,7 @@ impl Gateway {
         let dns = dns::Server::new(dns);
         let still_open = dns.resolver.close_by_address(&mut policy).await;
         let Wiring { queues: [near, far], datagrams: [near_udp, far_udp, dns_udp], listener, raw_v4, raw_v6 } = wiring;
-        relay::send_unpaced(&listener);
+        local_legs::tune_for_tests(&listener);
         Ok(Rc::new(Self {
             policy,
             audit,

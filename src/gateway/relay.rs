@@ -42,12 +42,6 @@ pub enum Step {
     },
 }
 
-/// For a socket whose peer is on this machine. Where BBR is the default, its pacing costs a third of the throughput.
-/// Every user may choose Reno, and a failure only costs speed.
-pub fn send_unpaced(socket: &impl AsFd) {
-    _ = SockRef::from(socket).set_tcp_congestion(b"reno");
-}
-
 /// What one direction of a connection may take next, and how.
 #[derive(Default)]
 struct Intake {

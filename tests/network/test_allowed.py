@@ -1,6 +1,8 @@
 """Allowed traffic behaves as it does with no sandbox, and is logged."""
 
 import hashlib
+import os
+import re
 import socket
 import struct
 import subprocess
@@ -156,6 +158,26 @@ def test_a_large_transfer_is_intact_both_ways(job, host):
         threading.Thread(target=peer.sendall, args=[data]).start()
         answer(peer.makefile("rb").read(len(data)) == data)""")
     assert job.contain(probe).answer is True
+
+
+def test_a_long_download_is_intact_and_does_not_grow_the_gateways_buffer(job):
+    data, buffers = os.urandom(1 << 20) * 200 + b"tail", []
+
+    def send(peer):
+        peer.sendall(data)
+        # The connection stays open, so nothing pushes the last, short batch through.
+        assert peer.recv(64) == hashlib.sha256(data).digest()
+        listing = subprocess.check_output(["ss", "-tmn", "dport", "=", f":{app.port}"], text=True)
+        buffers.extend(map(int, re.findall(r"\brb(\d+)", listing)))
+
+    with tcp_server(handle=send) as app:
+        probe = job.probe(f"""
+            import hashlib
+            peer = socket.create_connection(("127.0.0.1", {app.port}), 30)
+            peer.sendall(hashlib.sha256(peer.makefile("rb").read({len(data)})).digest())
+            answer(len(peer.recv(1)))""")
+        assert job.contain(probe).answer == 0
+    assert len(buffers) == 1 and buffers[0] < 1 << 20
 
 
 def test_short_messages_to_a_server_that_reads_late_are_intact(job):
