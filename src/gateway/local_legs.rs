@@ -3,13 +3,21 @@
 //! Left alone, the buffers of a download grow to many megabytes, and its data has left the CPU's cache by the time that
 //! the tests read it. An upload keeps them, since what the kernel has taken is delivered after the run too.
 
+use std::fs;
 use std::os::fd::AsFd;
+use std::sync::LazyLock;
 
 use socket2::SockRef;
 
-/// The usual `net.core.rmem_max`, so that it means the same on every runner.
-const RECEIVE_BYTES: usize = 208 << 10;
+/// Room for the server to write on while a batch is moved. With a fifth of it, the two take turns at half the speed.
+const RECEIVE_BYTES: usize = 1 << 20;
 const UNSENT_BYTES: u32 = 256 << 10;
+
+/// The kernel cuts a larger request down to its limit, and a buffer that small is slower than one left to grow.
+static KERNEL_GRANTS_RECEIVE_BYTES: LazyLock<bool> = LazyLock::new(|| {
+    let limit = fs::read_to_string("/proc/sys/net/core/rmem_max").unwrap_or_default();
+    limit.trim().parse().is_ok_and(|limit: usize| limit >= RECEIVE_BYTES)
+});
 
 /// Accepted sockets inherit the options.
 pub fn tune_for_tests(listener: &impl AsFd) {
@@ -19,7 +27,9 @@ pub fn tune_for_tests(listener: &impl AsFd) {
 
 pub fn tune_for_runner(socket: &impl AsFd) {
     send_unpaced(socket);
-    _ = SockRef::from(socket).set_recv_buffer_size(RECEIVE_BYTES);
+    if *KERNEL_GRANTS_RECEIVE_BYTES {
+        _ = SockRef::from(socket).set_recv_buffer_size(RECEIVE_BYTES);
+    }
 }
 
 /// Where BBR is the default, its pacing costs a third of the throughput. Every user may choose Reno.

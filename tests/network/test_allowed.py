@@ -7,6 +7,7 @@ import socket
 import struct
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -160,7 +161,7 @@ def test_a_large_transfer_is_intact_both_ways(job, host):
     assert job.contain(probe).answer is True
 
 
-def test_a_long_download_is_intact_and_does_not_grow_the_gateways_buffer(job):
+def test_a_long_download_is_intact_and_has_a_fixed_buffer_only_where_the_kernel_grants_it(job):
     data, buffers = os.urandom(1 << 20) * 200 + b"tail", []
 
     def send(peer):
@@ -177,7 +178,10 @@ def test_a_long_download_is_intact_and_does_not_grow_the_gateways_buffer(job):
             peer.sendall(hashlib.sha256(peer.makefile("rb").read({len(data)})).digest())
             answer(len(peer.recv(1)))""")
         assert job.contain(probe).answer == 0
-    assert len(buffers) == 1 and buffers[0] < 1 << 20
+    # Older kernels hide the limit in a network namespace. The kernel books twice the size that it grants.
+    limit = Path("/proc/sys/net/core/rmem_max")
+    granted = limit.exists() and int(limit.read_text()) >= 1 << 20
+    assert [size == 2 << 20 for size in buffers] == [granted]
 
 
 def test_short_messages_to_a_server_that_reads_late_are_intact(job):
