@@ -204,6 +204,10 @@ impl Attribution {
 impl Attributor for Attribution {
     fn behind_socket(&self, transport: Transport, from: SocketAddr, to: SocketAddr, activity: Activity<'_>) -> Culprit {
         self.catch_up();
+        let activity = match activity {
+            Activity::Request { address, name, port, .. } => Activity::Connect { address, name, port, is_held: true },
+            other => other,
+        };
         let holder = self.processes.holder(transport, from, to).map(|(pid, fd)| (self.sender(pid, fd, activity), fd));
         let claimant = self.claims.borrow().sole_claimant(activity);
         let Some(pid) = holder.map(|(pid, _)| pid).or(claimant) else { return Culprit::default() };

@@ -15,6 +15,13 @@ pub enum Activity<'a> {
         port: u16,
         is_held: bool,
     },
+    /// An HTTP request whose client waits for the reply. Ask once for each, in the order of their arrival.
+    Request {
+        address: IpAddr,
+        name: Option<&'a str>,
+        port: u16,
+        is_first: bool,
+    },
     Lookup(&'a str),
     Open(&'a str),
 }

@@ -162,6 +162,7 @@ fn lay_out(
         has_generated: !policy.tests.is_empty(),
         tmp_per_test: *policy.files.tmp_per_test,
         database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
+        reads_http: false,
     };
     let has_image = backend.image().is_some();
     hooks::install(&mut hooks::Installation { config, has_image, environment: &mut variables, files: &mut generated });

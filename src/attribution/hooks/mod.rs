@@ -31,6 +31,8 @@ pub struct Config<'a> {
     pub tmp_per_test: bool,
     /// Whether the supervisor resets a database after each test.
     pub database_reset: bool,
+    /// Whether the gateway reads HTTP requests, and so asks who sent each.
+    pub reads_http: bool,
 }
 
 /// What installing the hooks may look at and change.
