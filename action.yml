@@ -11,6 +11,12 @@ inputs:
   shell:
     description: The shell that runs the script.
     default: bash -eo pipefail
+  start:
+    description: A bash script that starts the app under test inside the sandbox. It is stopped after the tests.
+  wait-for:
+    description: URLs that must answer with a status below 500, or HOST:PORTs that must be open, before the tests start. One a line.
+  wait-timeout:
+    description: "How long to wait for them. Default: 60s."
   working-directory:
     description: The folder in which the script starts, relative to the checkout.
   github-token:
@@ -52,6 +58,8 @@ inputs:
     description: Denied destinations whose refusal is only a notice. One a line.
   drop-net:
     description: Destinations to deny in silence, for tests of time-outs. One a line.
+  expose:
+    description: "Ports of the runner, as PORT or ADDRESS:PORT, that lead to the tests' own listener. One a line."
   mode:
     description: enforce, or audit to let outbound traffic pass and report it.
   allow-env:
@@ -232,6 +240,9 @@ runs:
         CONTAIN_TESTS_INPUT_BASELINE: ${{ steps.baseline.outputs.file }}
         CONTAIN_TESTS_INPUT_RUN: ${{ inputs.run }}
         CONTAIN_TESTS_INPUT_SHELL: ${{ inputs.shell }}
+        CONTAIN_TESTS_INPUT_START: ${{ inputs.start }}
+        CONTAIN_TESTS_INPUT_WAIT_FOR: ${{ inputs.wait-for }}
+        CONTAIN_TESTS_INPUT_WAIT_TIMEOUT: ${{ inputs.wait-timeout }}
         CONTAIN_TESTS_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         CONTAIN_TESTS_INPUT_WORKSPACE: ${{ inputs.workspace }}
         CONTAIN_TESTS_INPUT_POLICY: ${{ inputs.policy }}
@@ -240,6 +251,7 @@ runs:
         CONTAIN_TESTS_INPUT_DENY_NET: ${{ inputs.deny-net }}
         CONTAIN_TESTS_INPUT_EXPECT_NET: ${{ inputs.expect-net }}
         CONTAIN_TESTS_INPUT_DROP_NET: ${{ inputs.drop-net }}
+        CONTAIN_TESTS_INPUT_EXPOSE: ${{ inputs.expose }}
         CONTAIN_TESTS_INPUT_MODE: ${{ inputs.mode }}
         CONTAIN_TESTS_INPUT_ALLOW_ENV: ${{ inputs.allow-env }}
         CONTAIN_TESTS_INPUT_DENY_ENV: ${{ inputs.deny-env }}

@@ -10,6 +10,7 @@ mod doctor;
 mod events;
 mod gateway;
 mod github;
+mod launcher;
 mod report;
 mod run;
 mod sandbox;

@@ -65,6 +65,8 @@ fn options() -> Result<Options, String> {
         let Some((name, value)) = option.get_long().and_then(|name| Some((name, input(name)?))) else { continue };
         let items = value.lines().map(str::trim).filter(|item| !item.is_empty());
         match (option.get_action(), value.trim().to_ascii_lowercase().as_str()) {
+            // Like `run`, it is one script.
+            _ if name == "start" => words.push(format!("--{name}={value}")),
             (ArgAction::SetTrue, "true") => words.push(format!("--{name}")),
             (ArgAction::SetTrue, "false") => {}
             (ArgAction::SetTrue, _) => return Err(format!("the input {name} is true or false")),

@@ -21,7 +21,9 @@ use ::scan::worker;
 use clap::{Parser, Subcommand};
 
 use crate::doctor::{examiner, probe};
+use crate::launcher;
 use crate::sandbox::inner;
+use crate::sandbox::network::inbound;
 use crate::trace::{self, OrTrace};
 
 /// Run generated tests as an untrusted workload
@@ -69,6 +71,8 @@ pub fn main() -> ExitCode {
     match first.to_str() {
         Some(jail::ARGUMENT) => return jail::main(),
         Some(inner::ARGUMENT) => return inner::main(crate::attribution::answer_questions),
+        Some(launcher::ARGUMENT) => return launcher::main(),
+        Some(inbound::ARGUMENT) => return inbound::main(),
         Some(examiner::ARGUMENT) => return examiner::main(),
         Some(probe::ARGUMENT) => return probe::main(),
         Some(worker::ARGUMENT) => return worker::main(),

@@ -3,10 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
+
+use policy::parse_duration;
 
 use super::key_options::RunKeys;
 use super::policy_options::PolicyOptions;
-use crate::run::{self, Elevate, Program, Request};
+use crate::run::{self, App, Elevate, Endpoint, Program, Request};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,15 +40,32 @@ pub struct Options {
     #[arg(long, value_name = "PROGRAM", help_heading = "Backend")]
     runtime: Option<PathBuf>,
 
+    /// Start the app under test with this bash script, in the sandbox, and stop it after the command
+    #[arg(long, value_name = "SCRIPT", help_heading = "The app", value_parser = script)]
+    start: Vec<String>,
+
+    /// Start the command once this port is open, or this URL answers with a status below 500
+    #[arg(long, value_name = "URL|HOST:PORT", help_heading = "The app")]
+    wait_for: Vec<Endpoint>,
+
+    /// How long to wait for that
+    #[arg(long, value_name = "DURATION", help_heading = "The app", default_value = "60s", value_parser = parse_duration)]
+    wait_timeout: Duration,
+
     #[command(flatten)]
     policy: PolicyOptions<RunKeys>,
 }
 
+fn script(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("the script is empty") } else { Ok(text.into()) }
+}
+
 impl Options {
     pub fn run(self, program: Program) -> u8 {
-        let Self { workspace, out, elevate, runtime, policy } = self;
+        let Self { workspace, out, elevate, runtime, start, wait_for, wait_timeout, policy } = self;
+        let app = App { scripts: start, wait_for, wait_timeout };
         let load_policy = Box::new(|workspace: &_| policy.load(workspace));
-        run::execute(out, Ok(Request { program, workspace, elevate, runtime, load_policy }))
+        run::execute(out, Ok(Request { program, app, workspace, elevate, runtime, load_policy }))
     }
 }
 

@@ -7,6 +7,7 @@ mod inject;
 mod judge;
 mod placeholders;
 mod proxy;
+mod reach;
 mod real_addresses;
 mod resolver;
 mod stream;
@@ -42,6 +43,7 @@ use stream::{Inspector, Pipeline};
 /// Runs on one thread, inside a `LocalSet`.
 pub struct Gateway {
     judge: Rc<Judge>,
+    resolver: Rc<Resolver>,
     dns: Rc<dns::Server>,
     tcp: Rc<tcp::Relay>,
     udp: Rc<udp::Relay>,
@@ -68,12 +70,12 @@ impl Gateway {
         let dns = dns::Server::new(judge.clone(), resolver.clone(), proxies.clone(), injector.clone(), decoys.clone());
         let dns = Rc::new(dns);
         let inspector = Inspector::new(judge.clone(), decoys);
-        let dialler = Dialler::new(judge.clone(), resolver, proxies);
+        let dialler = Dialler::new(judge.clone(), resolver.clone(), proxies);
         let pipeline = Pipeline::new(judge.clone(), inspector.clone(), guarded);
         let shared = Shared { judge: judge.clone(), dns: dns.clone(), injector, deliveries: deliveries.clone() };
         let tcp = Rc::new(tcp::Relay::new(shared.clone(), queues, listener, dialler, pipeline)?);
         let udp = Rc::new(udp::Relay::new(shared, datagrams, inspector)?);
-        Ok(Rc::new(Self { judge, dns, tcp, udp, deliveries, still_open }))
+        Ok(Rc::new(Self { judge, resolver, dns, tcp, udp, deliveries, still_open }))
     }
 
     /// What could not be closed.

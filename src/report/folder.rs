@@ -14,6 +14,7 @@ use super::{Report, SCHEMA, markdown, sarif};
 pub const REPORT: &str = "report.json";
 const UNFINISHED_REPORT: &str = ".report.json.part";
 pub const EVENTS: &str = "events.jsonl";
+pub const APP_LOG: &str = "app.log";
 const SUMMARY: &str = "summary.md";
 const SARIF: &str = "findings.sarif";
 
@@ -38,7 +39,7 @@ impl Folder {
         fs::create_dir_all(&path)?;
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let folder = Self { root: rustix::fs::open(&path, flags, Mode::empty())?.into(), path };
-        [REPORT, EVENTS, SUMMARY, SARIF].into_iter().try_for_each(|name| folder.remove(name))?;
+        [REPORT, EVENTS, APP_LOG, SUMMARY, SARIF].into_iter().try_for_each(|name| folder.remove(name))?;
         Ok(folder)
     }
 
@@ -48,6 +49,10 @@ impl Folder {
 
     pub fn events_file(&self) -> io::Result<File> {
         self.new_file(EVENTS)
+    }
+
+    pub fn app_log(&self) -> io::Result<File> {
+        self.new_file(APP_LOG)
     }
 
     pub fn write(&self, report: &Report) -> io::Result<()> {

@@ -8,7 +8,7 @@ mod results;
 mod sources;
 mod text;
 
-pub use folder::{Folder, ReadError, read};
+pub use folder::{APP_LOG, Folder, ReadError, read};
 pub use history::{Query, search};
 pub use model::{
     Command, Control, Counts, FileOrigin, Note, Omitted, Reached, RecordedPolicy, Report, SCHEMA, TestFile, Usage,
@@ -17,7 +17,7 @@ pub use model::{
 pub use render::{code, doubt, headline, history as history_text, markdown, sarif, terminal};
 pub use results::{Definition, Definitions, OutputReader, Ran, ReportFile, Results, collect};
 pub use sources::{Sources, from_root, normalise};
-pub use text::{counted, path_in_url, visible};
+pub use text::{counted, path_in_url, shorten, visible};
 
 #[cfg(test)]
 mod tests;

@@ -36,17 +36,25 @@ pub fn unmatched(policy: &Policy, decoys: Option<&Decoys>) -> impl Iterator<Item
     })
 }
 
-/// Follows one of the command's streams.
-pub struct OutputSearch(Search, Arc<Recorder>);
+/// Follows one stream that leaves the sandbox.
+pub struct OutputSearch {
+    search: Search,
+    recorder: Arc<Recorder>,
+    place: String,
+}
 
 impl OutputSearch {
     pub fn new(decoys: &Arc<Decoys>, recorder: &Arc<Recorder>) -> Self {
-        Self(decoys.search(), recorder.clone())
+        Self::within("the output".into(), decoys, recorder)
+    }
+
+    pub fn within(place: String, decoys: &Arc<Decoys>, recorder: &Arc<Recorder>) -> Self {
+        Self { search: decoys.search(), recorder: recorder.clone(), place }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        for name in self.0.feed(bytes) {
-            self.1.finding(Decoys::leak(&name, format!("The decoy of {name} appeared in the output")));
+        for name in self.search.feed(bytes) {
+            self.recorder.finding(Decoys::leak(&name, format!("The decoy of {name} appeared in {}", self.place)));
         }
     }
 }

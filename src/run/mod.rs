@@ -1,9 +1,11 @@
 //! The order of one run.
 
 mod advice;
+mod app;
 mod assemble;
 mod databases;
 mod decoys;
+mod expose;
 mod guarded_server;
 mod limits;
 mod observe;
@@ -37,6 +39,7 @@ use crate::events::Recorder;
 use crate::report::{self, Folder, Note, Report, Verdict};
 use crate::sandbox::{self, Sandbox};
 use crate::secrets::Redactor;
+pub use app::{App, Endpoint};
 use places::Places;
 pub use record::generated_tests;
 
@@ -62,6 +65,7 @@ pub enum Elevate {
 
 pub struct Request {
     pub program: Program,
+    pub app: App,
     pub workspace: Option<PathBuf>,
     pub elevate: Elevate,
     pub runtime: Option<PathBuf>,
@@ -140,6 +144,7 @@ impl Run {
             self.folder.insert(Folder::create(&out).step(format_args!("create the result folder {}", out.display()))?);
         let events = folder.events_file().step("create events.jsonl")?;
         let (request, places) = (request.map_err(|text| Failure::new(Cause::Other, text))?, places?);
+        let app_log = (!request.app.scripts.is_empty()).then(|| folder.app_log()).transpose().step("create app.log")?;
         (self.report.command, self.report.commit) =
             (Some(record::command(&request.program)), record::commit(&places, &self.outer));
 
@@ -159,6 +164,7 @@ impl Run {
             precheck::add_to_report(scan, &policy, &mut self.report);
             return Ok(None);
         }
+        let listeners = expose::bind(&policy)?;
         let search = sweep::search(&self.outer, &environment, &Vec::from_iter(databases::passwords(&databases)));
         let facts = prepare::Facts {
             caller,
@@ -166,6 +172,7 @@ impl Run {
             places: &places,
             out: &out,
             policy: &policy,
+            app: &request.app,
             set: &set,
             secrets: &search,
             redactor: &self.redactor,
@@ -179,13 +186,14 @@ impl Run {
 
         let context = supervise::Context {
             policy: &policy,
+            app: &request.app,
             recorder: &recorder,
             redactor: &self.redactor,
             outer: &self.outer,
             places: &places,
             databases: &databases,
         };
-        let mut finished = supervise::supervise(&context, &mut prepared)?;
+        let mut finished = supervise::supervise(&context, &mut prepared, supervise::Opened { app_log, listeners })?;
         self.can_print = !finished.output_is_stuck;
 
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {

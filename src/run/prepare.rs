@@ -14,9 +14,10 @@ use sys::{Beneath, mounts, read_small};
 use super::limits::Budget;
 use super::places::{self, Places};
 use super::verdict::skips;
-use super::{Elevate, Outer, Program, decoys, sweep, variables};
+use super::{App, Elevate, Outer, Program, decoys, sweep, variables};
 use crate::attribution::hooks;
 use crate::gateway::DnsSettings;
+use crate::report::APP_LOG;
 use crate::sandbox::backend::{self, Machine};
 use crate::sandbox::{self, Backend, FileView, Membership, Search, Surroundings};
 use crate::secrets::{Decoys, Environment, Redactor, files, looks_secret};
@@ -32,6 +33,7 @@ pub struct Facts<'a> {
     pub places: &'a Places,
     pub out: &'a Path,
     pub policy: &'a Policy,
+    pub app: &'a App,
     pub set: &'a [(String, String)],
     pub secrets: &'a files::Search,
     pub redactor: &'a Redactor,
@@ -84,6 +86,7 @@ pub fn prepare(
     let mut generated =
         Vec::from(dns.sandbox_files(|name| Name::parse(name).is_ok_and(|name| policy.network.mentions_name(&name))));
     generated.extend(backend.placeholders().into_iter().map(|path| (path, String::new())));
+    generated.extend(facts.app.files());
     let command = command_line(program, &mut generated);
     let lay_out = |environment: &_| lay_out(&facts, environment, &*backend, &mount_table, &scratch, generated.clone());
     let mut layout = lay_out(&environment)?;
@@ -182,7 +185,7 @@ fn lay_out(
         search: secrets,
         given_values: &sweep::given_values(environment),
         tests: &sweep::test_files(policy),
-        private: &[&scratch.path, out, &out.join("events.jsonl")],
+        private: &[&scratch.path, out, &out.join("events.jsonl"), &out.join(APP_LOG)],
         hooks_folder: (hooks::WRITABLE_FOLDER, HOOKS_SCRATCH),
     };
     let view = sandbox::decide_view(&surroundings, generated)?;

@@ -1,15 +1,19 @@
 //! What a run needs of a backend. To add one, implement [`Backend`] and [`Sandbox`], and give it an arm in [`find`].
 
+use std::ffi::OsString;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::LocalBoxFuture;
 use policy::Policy;
-use protocol::{Caller, Cause, Ending, Failure, Groups, OtherKernel, Plan, Route, TracerMaps};
+use protocol::{Caller, Cause, Ending, Failure, Groups, Mount, OtherKernel, Plan, Route, TracerMaps};
 use sys::Beneath;
+use tokio::net::TcpStream;
 
 use super::changes::Changes;
 use super::image::Image;
@@ -27,6 +31,9 @@ pub trait Backend {
 
     /// Whether a terminal still is one when it is given to the tests as a stream.
     fn can_pass_a_terminal(&self) -> bool;
+
+    /// Adds what it takes to run this very program in the sandbox, and returns the words that do so.
+    fn show_this_program(&self, mounts: &mut Vec<Mount>) -> Result<Vec<OsString>, Failure>;
 
     /// Builds a sandbox in which nothing of the user's runs yet. Dropping the future undoes all of it.
     fn build<'a>(&'a self, request: Request<'a>) -> LocalBoxFuture<'a, Result<Built, Failure>>;
@@ -69,6 +76,14 @@ pub trait Sandbox {
     fn route(&self) -> Route;
 
     fn inside(&self) -> &Arc<Inside>;
+
+    /// Only a run that needs it asks for it.
+    fn inbound(&self) -> Result<Rc<dyn Inbound>, Failure>;
+}
+
+/// Connects to the sandbox's own servers, and never to the runner's. The gateway sees nothing of it.
+pub trait Inbound {
+    fn connect(&self, to: SocketAddr) -> LocalBoxFuture<'_, io::Result<TcpStream>>;
 }
 
 /// The supervisor's windows into the sandbox. They keep working after its processes have ended.

@@ -1,7 +1,7 @@
 //! The last stage: the process that becomes the user's command.
 
 use std::convert::Infallible;
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -65,15 +65,7 @@ fn confine_and_execute(
     let plan = context.plan;
     cgroups.join_v1().step("enter the capped cgroup")?;
     setsid().step("start a new session")?;
-    let Streams { stdin, stdout, stderr } = &context.streams;
-    rustix::stdio::dup2_stdin(stdin)
-        .and_then(|()| rustix::stdio::dup2_stdout(stdout))
-        .and_then(|()| rustix::stdio::dup2_stderr(stderr))
-        .step("connect the command's streams")?;
-    // It is then one that the supervisor made for the tests alone.
-    if rustix::termios::isatty(stdin) {
-        process::ioctl_tiocsctty(stdin).step("take the tests' terminal")?;
-    }
+    connect_streams(&context.streams)?;
     sys::process::restore_default_signals().step("reset signals")?;
     inherit_from_caller(plan);
     apply_caps(context, cgroups)?;
@@ -85,7 +77,20 @@ fn confine_and_execute(
     parent.receive().step("wait until the first process is protected")?;
     // The kernel audit is surely attached by now, and learns the command's folder from this call.
     process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
-    Err(execute_command(plan))
+    Err(execute(&plan.command, &plan.environment))
+}
+
+/// For the leader of a new session.
+pub fn connect_streams(Streams { stdin, stdout, stderr }: &Streams) -> Result<(), Failure> {
+    rustix::stdio::dup2_stdin(stdin)
+        .and_then(|()| rustix::stdio::dup2_stdout(stdout))
+        .and_then(|()| rustix::stdio::dup2_stderr(stderr))
+        .step("connect the command's streams")?;
+    // It is then one that the supervisor made for the tests alone.
+    if rustix::termios::isatty(stdin) {
+        process::ioctl_tiocsctty(stdin).step("take the tests' terminal")?;
+    }
+    Ok(())
 }
 
 fn inherit_from_caller(plan: &Plan) {
@@ -130,14 +135,13 @@ pub fn pin(cpus: f64) -> rustix::io::Result<()> {
 }
 
 /// Searches the tests' own `PATH`, as a shell would.
-fn execute_command(plan: &Plan) -> Failure {
+pub fn execute(command: &[OsString], variables: &[(OsString, OsString)]) -> Failure {
     let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
-    let arguments: Vec<_> = plan.command.iter().map(|word| c_string(word.as_bytes())).collect();
-    let variables = plan.environment.iter();
+    let arguments: Vec<_> = command.iter().map(|word| c_string(word.as_bytes())).collect();
     let environment: Vec<_> =
-        variables.map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat())).collect();
-    let program = Path::new(plan.command.first().map_or(OsStr::new(""), |word| word));
-    let search = plan.environment.iter().find(|(name, _)| name == "PATH");
+        variables.iter().map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat())).collect();
+    let program = Path::new(command.first().map_or(OsStr::new(""), |word| word));
+    let search = variables.iter().find(|(name, _)| name == "PATH");
     let candidates: Vec<PathBuf> = match program.as_os_str().as_bytes().contains(&b'/') {
         true => vec![program.into()],
         false => std::env::split_paths(search.map_or(OsStr::new(DEFAULT_PATH), |(_, value)| value))

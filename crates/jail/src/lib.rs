@@ -18,6 +18,7 @@ mod sockets;
 mod tracer;
 mod view;
 
+pub use command::{connect_streams, execute};
 pub use init::start_in_runtime;
 pub use monitor::kernel_name;
 pub use reaper::Census;

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::closed::{self, CONTROL_PORTS, control_ports};
 use super::closed_services::{Closed, Closure, NamedService};
 use super::name_kind::has_made_up_ending;
-use super::{Host, Name, NetRule, Origin, Setting, Target};
+use super::{Exposure, Host, Name, NetRule, Origin, Setting, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Preset {
@@ -127,6 +127,8 @@ pub struct NetworkPolicy {
     pub expect: Vec<Setting<NetRule>>,
     /// Targets that are denied in silence, with only a notice.
     pub drop: Vec<Setting<NetRule>>,
+    /// Ports of the runner that lead to the tests' own listeners.
+    pub expose: Vec<Setting<Exposure>>,
     pub mode: Setting<Mode>,
     pub(super) closed: Vec<Closed>,
     pub named_services: Vec<NamedService>,

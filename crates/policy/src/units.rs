@@ -36,7 +36,7 @@ fn size_unit(unit: &str) -> Option<u64> {
     }
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, Invalid> {
+pub fn duration(text: &str) -> Result<Duration, Invalid> {
     let (mut rest, mut total, mut previous) = (text, 0.0, u64::MAX);
     while !rest.is_empty() {
         let (amount, unit, after) = term(rest, text, DURATION_FIX)?;

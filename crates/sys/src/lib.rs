@@ -10,6 +10,7 @@ pub mod bpf_ring;
 mod claim;
 pub mod libraries;
 pub mod mounts;
+pub mod namespaces;
 pub mod netlink;
 pub mod privilege;
 pub mod process;

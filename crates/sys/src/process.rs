@@ -105,3 +105,12 @@ pub fn detach_from_terminal(command: &mut std::process::Command) {
     // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, || Ok(nix::unistd::setsid().map(drop)?)) };
 }
+
+/// Another process's soft limit. The safe wrappers can only read one while they set it.
+pub fn soft_limit_of(pid: Pid, resource: rustix::process::Resource) -> io::Result<u64> {
+    let mut limits = [0u64; 2];
+    let (pid, unchanged) = (pid.as_raw_nonzero().get(), std::ptr::null::<u64>());
+    // SAFETY: the kernel writes one `rlimit64`, which is two such numbers.
+    check(unsafe { libc::syscall(libc::SYS_prlimit64, pid, resource as u32, unchanged, limits.as_mut_ptr()) })?;
+    Ok(limits[0])
+}

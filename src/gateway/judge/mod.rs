@@ -106,7 +106,8 @@ impl Judge {
     pub fn admit(&self, transport: Transport, flow: Flow) -> Result<Attempt, Refusal> {
         let (to, mut attempt) = (flow.to, self.attempt(transport, flow));
         let decision = self.policy.judge(&attempt.target);
-        let is_own = OWN_ADDRESSES.contains(&to.ip());
+        let is_exposed = transport == Transport::Tcp && self.policy.expose.iter().any(|port| port.takes(to));
+        let is_own = OWN_ADDRESSES.contains(&to.ip()) || (is_exposed && to.ip().is_loopback());
         let has_no_rule = matches!(decision.reason, Reason::NoRule | Reason::Audit | Reason::Closed(_));
         // A test that waits for its own server to start knocks on a closed port, and crosses no boundary.
         if is_own || (has_no_rule && to.ip().is_loopback() && !runner_listens(transport, to)) {

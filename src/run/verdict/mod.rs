@@ -28,7 +28,7 @@ pub fn judge_tests(
     reported: &Reported,
     results: &mut Results,
 ) {
-    let was_stopped = finished.cancelled_by.is_some() || !finished.limits.is_empty();
+    let was_stopped = finished.cancelled_by.is_some() || !finished.limits.is_empty() || !finished.has_run_tests;
     let status = finished.ending.as_ref().filter(|_| !was_stopped).map(|ending| ending.status);
     let outcomes = &mut finished.outcomes;
     let not_run = generated::check(context, report, results, reported, outcomes);

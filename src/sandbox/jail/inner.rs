@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 
-use protocol::{Channel, Fd, FromInit, FromInner, OtherKernel, Step, ToInit, ToInner};
+use protocol::{Channel, Fd, FromInit, FromInner, OtherKernel, Step, Streams, ToInit, ToInner};
 use sys::process::take_inherited;
 
 use super::census::Census;
@@ -25,6 +25,11 @@ pub fn main(answer: fn(OwnedFd)) -> ExitCode {
     }
 }
 
+/// Where two streams are one pipe, gVisor takes the second for a non-blocking one.
+pub fn make_blocking(Streams { stdin, stdout, stderr }: &Streams) -> rustix::io::Result<()> {
+    [stdin, stdout, stderr].iter().try_for_each(|stream| rustix::io::ioctl_fionbio(stream, false))
+}
+
 fn serve(answer: fn(OwnedFd)) -> io::Result<()> {
     if !rustix::process::getpid().is_init() {
         return Err(io::Error::other("it is not pid 1"));
@@ -33,10 +38,7 @@ fn serve(answer: fn(OwnedFd)) -> io::Result<()> {
     let monitor = Channel::from(take_inherited(number)?);
     monitor.send(&FromInner::Started { kernel: jail::kernel_name() })?;
     let ToInner::Prepare { route, plan, mut groups, streams, other_kernel } = monitor.receive()?;
-    // Where two streams are one pipe, gVisor takes the second for a non-blocking one.
-    [&streams.stdin, &streams.stdout, &streams.stderr]
-        .iter()
-        .try_for_each(|it| rustix::io::ioctl_fionbio(it, false))?;
+    make_blocking(&streams)?;
     let open = |path| File::open(path).map(|file| Fd(file.into()));
     monitor.send(&match other_kernel {
         Some(_) => FromInner::ReadyOnOtherKernel,

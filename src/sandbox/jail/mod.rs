@@ -12,6 +12,7 @@ mod podman;
 mod setup;
 mod stages;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use futures_util::future::LocalBoxFuture;
@@ -93,9 +94,10 @@ impl Jail {
         let mut extra_ids = None;
         if let Some((runtime, program)) = &self.runtime {
             extra_ids = if route == Route::Rootless { runtime.extra_ids()? } else { None };
-            let described = runtime.describe(route, &spec.plan, &program.command_line());
+            let first = [program.command_line(), vec![inner::ARGUMENT.into()]].concat();
+            let described = runtime.describe(route, &spec.plan, &first);
             make_room_for(&described, &mut spec.plan.mounts);
-            spec.plan.mounts.extend(program.files().map(|(path, content)| Mount { path, content, optional: false }));
+            spec.plan.mounts.extend(program.mounts());
             spec.runtime = Some(protocol::Runtime { needs_extra_ids: extra_ids.is_some(), ..described });
         }
         stages::build(spec, extra_ids, request).await
@@ -125,6 +127,18 @@ impl Backend for Jail {
 
     fn can_pass_a_terminal(&self) -> bool {
         self.runtime.as_ref().is_none_or(|(runtime, _)| runtime.can_pass_a_terminal())
+    }
+
+    fn show_this_program(&self, mounts: &mut Vec<Mount>) -> Result<Vec<OsString>, Failure> {
+        let words = match &self.runtime {
+            Some((_, shown)) => shown.command_line(),
+            None => {
+                let program = OwnProgram::find(self.image().is_some()).step("find this program's files")?;
+                mounts.extend(program.mounts());
+                program.command_line()
+            }
+        };
+        Ok(words.into_iter().map(OsString::from).collect())
     }
 
     fn build<'a>(&'a self, request: Request<'a>) -> LocalBoxFuture<'a, Result<Built, Failure>> {

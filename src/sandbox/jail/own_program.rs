@@ -1,12 +1,10 @@
-//! This program, shown in the file view so that a runtime can start it.
+//! This program, shown in the file view so that a runtime or the sandbox can start it.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use protocol::Content;
+use protocol::{Content, Mount};
 use sys::libraries;
-
-use super::inner;
 
 const PROGRAM: &str = "/.contain-tests/init";
 const LIBRARIES: &str = "/.contain-tests/lib";
@@ -28,14 +26,15 @@ impl OwnProgram {
         Ok(Self { path: std::env::current_exe()?, libraries: loaded.map(library).collect::<io::Result<_>>()? })
     }
 
-    pub fn files(&self) -> impl Iterator<Item = (PathBuf, Content)> {
+    pub fn mounts(&self) -> impl Iterator<Item = Mount> {
         let libraries = self.libraries.iter().map(|(name, real)| (Path::new(LIBRARIES).join(name), real));
-        libraries.chain([(PROGRAM.into(), &self.path)]).map(|(path, real)| (path, Content::Moved(real.clone())))
+        let files = libraries.chain([(PROGRAM.into(), &self.path)]);
+        files.map(|(path, real)| Mount { path, content: Content::Moved(real.clone()), optional: false })
     }
 
     pub fn command_line(&self) -> Vec<String> {
         let loader = self.libraries.first().map(|(name, _)| format!("{LIBRARIES}/{name}"));
         let loader = loader.into_iter().flat_map(|loader| [loader, "--library-path".into(), LIBRARIES.into()]);
-        loader.chain([PROGRAM, inner::ARGUMENT].map(String::from)).collect()
+        loader.chain([PROGRAM.into()]).collect()
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +16,7 @@ use sys::{Beneath, Claim};
 
 use super::identities::Subordinate;
 use super::setup::{Setup, readable};
-use crate::sandbox::backend::{Built, Inside, Request, Sandbox};
+use crate::sandbox::backend::{Built, Inbound, Inside, Request, Sandbox};
 use crate::sandbox::changes::Changes;
 use crate::sandbox::network::{self, Network};
 use crate::trace::OrTrace;
@@ -23,7 +24,7 @@ use crate::trace::OrTrace;
 struct Jailed {
     /// Declared before the stages, which wait when they are dropped, so that its mounts are let go first.
     inside: Arc<Inside>,
-    _firewall: OwnedFd,
+    firewall: OwnedFd,
     stages: Stages,
     caps_cpus: bool,
 }
@@ -63,7 +64,7 @@ pub async fn build(spec: Spec, extra_ids: Option<&Subordinate>, request: &Reques
         skipped: view.skipped,
         tracer,
     };
-    let jailed = Jailed { inside: inside.into(), _firewall: firewall, stages, caps_cpus: plan.caps.cpus.is_some() };
+    let jailed = Jailed { inside: inside.into(), firewall, stages, caps_cpus: plan.caps.cpus.is_some() };
     Ok(Built { sandbox: Box::new(jailed), wiring, probes, warnings: Vec::from_iter(warning) })
 }
 
@@ -178,5 +179,9 @@ impl Sandbox for Jailed {
 
     fn inside(&self) -> &Arc<Inside> {
         &self.inside
+    }
+
+    fn inbound(&self) -> Result<Rc<dyn Inbound>, Failure> {
+        Ok(Rc::new(network::inbound::Helper::start(self.firewall.as_fd())?))
     }
 }

@@ -5,6 +5,7 @@
 
 mod devices;
 mod firewall;
+pub mod inbound;
 mod nftables;
 
 use std::io;

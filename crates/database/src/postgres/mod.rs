@@ -29,6 +29,7 @@ pub use own::{OwnDatabases, Refusal};
 use settings::Settings;
 
 use crate::trace::OrTrace;
+pub use tls::unverified_tls;
 pub use whereabouts::Whereabouts;
 
 /// The first that can drop a database which is in use.

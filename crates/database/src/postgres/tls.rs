@@ -41,19 +41,24 @@ impl Tls {
             _ => return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()),
         };
         let authorities = mode.starts_with("verify").then(|| authorities_file(file)).transpose()?;
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger C build")]
-        let provider = Arc::new(crypto::ring::default_provider());
-        let verifier = Verifier {
-            trusted: authorities.as_ref().map(read_certificates).transpose()?,
-            checks_name: mode == "verify-full",
-            algorithms: provider.signature_verification_algorithms,
-        };
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| format!("cannot set up TLS: {error}"))?;
-        let config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+        let config = config(authorities.as_ref().map(read_certificates).transpose()?, mode == "verify-full")?;
         let name = ServerName::try_from(url.host.clone()).map_err(|_| "the URL's host is no name that TLS can use")?;
-        Ok(Some(Self { config: Arc::new(config), name, is_required: mode != "prefer", mode, authorities }))
+        Ok(Some(Self { config, name, is_required: mode != "prefer", mode, authorities }))
     }
+}
+
+/// Encrypts, and takes any certificate.
+pub fn unverified_tls() -> Result<Arc<ClientConfig>, String> {
+    config(None, false)
+}
+
+fn config(trusted: Option<Vec<CertificateDer<'static>>>, checks_name: bool) -> Result<Arc<ClientConfig>, String> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger C build")]
+    let provider = Arc::new(crypto::ring::default_provider());
+    let verifier = Verifier { trusted, checks_name, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| format!("cannot set up TLS: {error}"))?;
+    Ok(Arc::new(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth()))
 }
 
 fn authorities_file(named: Option<String>) -> Result<PathBuf, String> {

@@ -10,7 +10,7 @@ use crate::describe::{path, patterns, plain, size, spelled, variables};
 use crate::layer::{assignment, variable_pattern};
 use crate::overlap::{names_cover, paths_cover};
 use crate::paths::{self, Reach};
-use crate::{Backend, Database, FailOn, Mode, NetRule, Preset, WorkspaceMode};
+use crate::{Backend, Database, Exposure, FailOn, Mode, NetRule, Preset, WorkspaceMode};
 use crate::{backend, database, format_duration, format_size, units};
 
 /// Turns each `Name = Declaration { .. }` into `Key::Name`, so that no key exists without all of its parts.
@@ -126,6 +126,26 @@ keys!(
             &bound.network.drop,
             NetRule::covers,
             NetRule::to_string
+        )),
+    },
+    NetworkExpose = Declaration {
+        path: "network.expose",
+        about: "TCP ports of the runner, as PORT (on loopback) or ADDRESS:PORT, that lead to the tests' own listener.",
+        option: Flag {
+            name: "expose",
+            value_name: "[ADDRESS:]PORT",
+            help: "Lead this TCP port of the runner, on loopback by default, to the tests' own listener",
+            heading: Some("Network"),
+            group: Group::Run,
+        },
+        form: List(Text),
+        read: |policy, given| given.list(str::parse).map(|it| policy.network.expose.extend(it)),
+        show: |policy| plain(&policy.network.expose),
+        narrow: Always(|it, own, bound| it.permissions(
+            &mut own.network.expose,
+            &bound.network.expose,
+            Exposure::covers,
+            Exposure::to_string
         )),
     },
     EnvAllow = Declaration {
