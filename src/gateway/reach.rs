@@ -33,7 +33,8 @@ impl Gateway {
             _ if !own.is_empty() => own,
             Host::Address(address) => vec![*address],
             Host::Name(name) => {
-                let is_local = self.resolver.settings.is_internal(name.as_str()) || !self.resolver.listed(name).is_empty();
+                let is_local =
+                    self.resolver.settings.is_internal(name.as_str()) || !self.resolver.listed(name).is_empty();
                 if !named.allowed && !is_local {
                     return Err(named.reason);
                 }

@@ -53,7 +53,10 @@ pub enum ToLauncher {
 pub enum FromLauncher {
     AppStarted,
     /// A script has failed, or nothing that it started is left.
-    ScriptEnded { index: usize, status: u8 },
+    ScriptEnded {
+        index: usize,
+        status: u8,
+    },
     /// A script or the tests' command could not be executed.
     Failed(Failure),
     TestsEnded,

@@ -92,7 +92,8 @@ impl Exposed {
         let (room, answering) = (Semaphore::new(MOST_CONNECTIONS).into(), watch::Sender::new(()));
         let (relay, mut acceptors) = (Rc::new(Relay { inbound, decoys, recorder, room, answering }), JoinSet::new());
         for listener in listeners {
-            acceptors.spawn_local(relay.clone().accept(listener.local_addr()?.port(), TcpListener::from_std(listener)?));
+            acceptors
+                .spawn_local(relay.clone().accept(listener.local_addr()?.port(), TcpListener::from_std(listener)?));
         }
         Ok(Self { acceptors, relay })
     }

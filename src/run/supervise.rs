@@ -122,7 +122,11 @@ pub fn supervise(context: &Context<'_>, prepared: &mut Prepared, opened: Opened)
     tokio::task::LocalSet::new().block_on(&runtime, run_with_databases(context, prepared, opened))
 }
 
-async fn run_with_databases(context: &Context<'_>, prepared: &mut Prepared, opened: Opened) -> Result<Finished, Failure> {
+async fn run_with_databases(
+    context: &Context<'_>,
+    prepared: &mut Prepared,
+    opened: Opened,
+) -> Result<Finished, Failure> {
     let mut signals = Signals::new().step("catch signals")?;
     let mut databases = Databases::default();
     let result = async {
@@ -193,7 +197,8 @@ async fn run(
     let inbound = (has_scripts || !listeners.is_empty()).then(|| sandbox.inbound()).transpose()?;
     let expose = |inbound| Exposed::serve(listeners, inbound, prepared.decoys.clone(), context.recorder.clone());
     let exposed = inbound.clone().map(expose).transpose().step("serve the exposed ports")?;
-    let readiness = Readiness { app: context.app, gateway: &gateway, inbound: inbound.as_deref().filter(|_| has_scripts) };
+    let readiness =
+        Readiness { app: context.app, gateway: &gateway, inbound: inbound.as_deref().filter(|_| has_scripts) };
 
     let started = Instant::now();
     let finished = Finished::new(sandbox, &gateway, warnings);
@@ -310,12 +315,12 @@ impl<'a> Waiter<'a> {
         let Some(exposed) = exposed else { return };
         let longest = if self.has_ended_early() { LAST_OUTPUT } else { LONGEST_DRAIN };
         let is_whole = tokio::select! {
-            closed = tokio::time::timeout(longest, exposed.close()) => closed.is_ok(),
-            number = self.signals.next() => {
- self.run.cancelled_by.get_or_insert(number);
- false
- }
-        };
+                   closed = tokio::time::timeout(longest, exposed.close()) => closed.is_ok(),
+                   number = self.signals.next() => {
+        self.run.cancelled_by.get_or_insert(number);
+        false
+        }
+               };
         if !is_whole {
             self.run.warnings.push("A caller of an exposed port did not take all that the tests sent it.".into());
         }

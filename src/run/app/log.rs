@@ -92,6 +92,10 @@ impl Log {
         let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).rev().take(LINES_SHOWN);
         let mut lines: Vec<_> = lines.map(|line| shorten(line, LONGEST_LINE_SHOWN)).collect();
         lines.reverse();
-        if lines.is_empty() { "It printed nothing.".into() } else { format!("The end of app.log:\n{}", lines.join("\n")) }
+        if lines.is_empty() {
+            "It printed nothing.".into()
+        } else {
+            format!("The end of app.log:\n{}", lines.join("\n"))
+        }
     }
 }

@@ -97,8 +97,17 @@ impl<'a> Session<'a> {
             .and_then(|file| Log::follow(exit, file, prepared.budget.output, context.redactor.clone(), search))
             .step("follow the app's output")?;
         let (scripts_ended, has_run_tests, failure, death) = Default::default();
-        let session =
-            Self { context, plan: &prepared.plan, launcher, readable, log, scripts_ended, has_run_tests, failure, death };
+        let session = Self {
+            context,
+            plan: &prepared.plan,
+            launcher,
+            readable,
+            log,
+            scripts_ended,
+            has_run_tests,
+            failure,
+            death,
+        };
         Ok((session, Launch { plan, socket: its_end.into(), log: entrance }))
     }
 
@@ -167,7 +176,8 @@ impl<'a> Session<'a> {
     /// A reloader, or a script's other processes, may outlive the server.
     pub async fn look_for_a_dead_server(&mut self, readiness: &Readiness<'_>) {
         if self.death.is_none() && self.failure.is_none() {
-            self.death = readiness.first_closed().await.map(|endpoint| format!("the app stopped listening at {endpoint}"));
+            self.death =
+                readiness.first_closed().await.map(|endpoint| format!("the app stopped listening at {endpoint}"));
         }
     }
 
@@ -213,7 +223,8 @@ impl<'a> Session<'a> {
     fn describe(&self, index: usize, status: u8) -> String {
         let scripts = &self.context.app.scripts;
         let line = scripts.get(index).filter(|_| scripts.len() > 1).and_then(|script| script.trim().lines().next());
-        let which = line.map(|line| format!(" (`{}`)", shorten(&self.context.redactor.text(line), LONGEST_SCRIPT_SHOWN)));
+        let which =
+            line.map(|line| format!(" (`{}`)", shorten(&self.context.redactor.text(line), LONGEST_SCRIPT_SHOWN)));
         let how = if status == 0 { String::new() } else { format!(" with status {status}") };
         format!("the app{} ended{how}", which.unwrap_or_default())
     }

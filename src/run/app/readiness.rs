@@ -77,7 +77,9 @@ impl Readiness<'_> {
             let servers = sockets::servers(Transport::Tcp).or_trace("list the runner's servers").unwrap_or_default();
             let is_taken = self.is_the_apps(endpoint) && servers.iter().any(|server| server.port() == port);
             let hint = if is_taken { " The runner's own server on that port does not count." } else { "" };
-            Err(format!("{endpoint} was not ready within {limit}: {state}.{hint} If it needs longer, raise wait-timeout"))
+            Err(format!(
+                "{endpoint} was not ready within {limit}: {state}.{hint} If it needs longer, raise wait-timeout"
+            ))
         })
     }
 
@@ -124,9 +126,12 @@ impl Readiness<'_> {
     async fn connect(&self, endpoint: &Endpoint) -> Result<TcpStream, Setback> {
         let (target, inbound) = (&endpoint.target, self.inbound.filter(|_| self.is_the_apps(endpoint)));
         let addresses = match inbound {
-            Some(_) => {
-                self.gateway.own_addresses(&target.host).into_iter().map(|it| SocketAddr::new(it, target.port)).collect()
-            }
+            Some(_) => self
+                .gateway
+                .own_addresses(&target.host)
+                .into_iter()
+                .map(|it| SocketAddr::new(it, target.port))
+                .collect(),
             None => self.gateway.open_addresses(target).await.map_err(|reason| {
                 Setback::Never(format!("wait-for names {target}, which the tests may not reach ({reason})"))
             })?,
