@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use protocol::{Channel, Failure, Streams};
+use protocol::{Channel, Failure, Step, Streams};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
@@ -129,7 +129,7 @@ impl Launcher {
         for (path, mark) in scripts.iter().zip(script::marks()) {
             self.scripts.push(Script::new(spawn::script(path, &environment, mark)?, mark));
         }
-        protocol::Step::step(self.supervisor.send(&FromLauncher::AppStarted), "answer the supervisor")
+        self.supervisor.send(&FromLauncher::AppStarted).step("answer the supervisor")
     }
 
     fn stop_app(&mut self, has_had_sigterm: bool, grace: Duration) -> io::Result<()> {

@@ -32,7 +32,8 @@ impl Mark {
     fn bearers(self) -> Vec<Pid> {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-        pids.filter(|pid| self.is_on(*pid)).collect()
+        // Asking for the first process's limits is refused, and would be reported.
+        pids.filter(|pid| !pid.is_init() && self.is_on(*pid)).collect()
     }
 }
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::Path;
 
 use protocol::{Cause, Channel, Failure, Step, Streams};
-use rustix::process::{self, Pid};
+use rustix::process::Pid;
 use sys::process::Fork;
 
 use super::Environment;
@@ -48,7 +48,7 @@ fn spawn(execute: impl FnOnce() -> Result<Infallible, Failure>) -> Result<Pid, F
             news.receive().map_or(Ok(pid), Err)
         }
         Fork::Child => {
-            let Err(failure) = process::setsid()
+            let Err(failure) = nix::unistd::setsid()
                 .step("start a new session")
                 .and_then(|_| sys::process::restore_default_signals().step("reset signals"))
                 .and_then(|()| execute());

@@ -70,3 +70,9 @@ def test_only_an_option_pulls_and_a_missing_image_is_an_error(job, store):
     run = job.contain(["echo", "RAN"], "--image", "api.payments.example/tests:2")
     assert run.outcome == (125, "error") and "cannot get the image" in run.text and "RAN" not in run.text
     assert "pinging" in run.text
+
+
+def test_an_app_starts_in_an_image_with_no_bash(job, store):
+    options = ["--start", "httpd -p 8080 -h /etc", "--wait-for", "http://localhost:8080/"]
+    run = job.contain(["wget", "-qO-", "http://127.0.0.1:8080/image-name"], *store.add(NAME), *options)
+    assert (run.outcome, run.report["findings"]) == ((0, "passed"), []) and NAME in run.stdout, run

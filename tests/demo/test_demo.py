@@ -10,6 +10,7 @@ import pytest
 from harness import BINARY, HOME, PROJECT
 
 PLAIN_PATH = "/usr/bin:/bin"
+REFUSAL = re.compile("api.payments.example:443: .*Connection refused")
 
 
 @pytest.fixture
@@ -32,19 +33,20 @@ def test_the_demo_shows_a_stripped_secret_a_refusal_and_the_report(job, far, dem
     run = job.bare([demo / "run"], **how)
     assert run.code == 0, run
     assert "PAYMENTS_API_KEY is not set" in run.text
-    assert "api.payments.example:443: Connection refused" in run.text
+    assert REFUSAL.search(run.text)
     folder = Path(re.search("The report is in (.*):", run.text)[1])
     report = json.loads((folder / "report.json").read_text())
-    assert (report["verdict"], report["tests"]) == ("violated", {"passed": 3, "failed": 0, "skipped": 0})
+    assert (report["verdict"], report["tests"]) == ("violated", {"passed": 2, "failed": 0, "skipped": 0})
     assert [f["subject"] for f in report["findings"] if f["level"] == "error"] == ["api.payments.example:443"]
+    assert "POST /checkout" in (folder / "app.log").read_text()
     assert far.seen == []
-    assert [file.name for file in (demo / "suite").iterdir()] == ["checkout_test.sh"]
+    assert sorted(file.name for file in (demo / "suite").iterdir()) == ["shop.py", "test_shop.py"]
 
 
 def test_the_demo_needs_no_network(job, demo):
     run = job.bare(["unshare", "--net", demo / "run"], root=True, env={"CONTAIN_TESTS": BINARY})
     assert run.code == 0, run
-    assert "api.payments.example:443: Connection refused" in run.text
+    assert REFUSAL.search(run.text)
 
 
 def test_the_demo_fails_when_the_run_goes_otherwise(job, demo):

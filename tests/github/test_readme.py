@@ -1,25 +1,30 @@
 """The README's example, as it is written there, on a checkout that earlier steps have filled with secrets."""
 
-import http.server
 import re
-import threading
+import sqlite3
 
-import pytest
 import yaml
 
 from files.test_leftovers import LEFTOVERS
 from github.test_action import act
 from harness import BINARY, PROJECT, SECRET
 
-CONFTEST = """
-def pytest_addoption(parser):
-    parser.addoption("--base-url")
+MANAGE = """
+import sys
+from django.conf import settings
+from django.core.management import execute_from_command_line
+from django.http import HttpResponse
+from django.urls import path
+
+settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["localhost"], SECRET_KEY="x")
+urlpatterns = [path("health", lambda request: HttpResponse())]
+execute_from_command_line(sys.argv)
 """
 TESTS = """
 import pathlib, urllib.request
 
-def test_the_app(pytestconfig):
-    assert urllib.request.urlopen(pytestconfig.getoption("--base-url")).status == 200
+def test_the_app():
+    assert urllib.request.urlopen("http://localhost:8080/health").status == 200
 
 def test_reads_every_file():
     files = [path for path in pathlib.Path().rglob("*") if path.is_file() and ".git" not in path.parts]
@@ -29,30 +34,17 @@ def test_reads_every_file():
 """
 
 
-class App(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-
-
-@pytest.fixture
-def app():
-    with http.server.HTTPServer(("127.0.0.1", 8080), App) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield
-        server.shutdown()
-
-
-def test_the_example_leaks_no_leftover(job, api, app):
+def test_the_example_leaks_no_leftover(job, api):
     example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (PROJECT / "README.md").read_text(), re.S)[1])
     _checkout, step = example["steps"]
     step["with"]["binary"] = str(BINARY)
-    job.commit(job.write("generated-tests/conftest.py", CONFTEST))
+    job.commit(job.write("manage.py", MANAGE))
+    sqlite3.connect(job.temp / "shop.db").execute("CREATE TABLE users (id)")
     job.commit(job.write("generated-tests/test_app.py", TESTS % SECRET[::-1]))
     for name, text in LEFTOVERS.items():
         job.write(job.temp / "leftovers" / name, text.encode())
     leave = {"run": f"cp -R {job.temp}/leftovers/. ."}
-    env = {"PAYMENTS_API_KEY": "${{ secrets.PAYMENTS }}"}
+    env = {"PAYMENTS_API_KEY": "${{ secrets.PAYMENTS }}", "DATABASE_URL": f"sqlite:///{job.temp}/shop.db"}
 
     run = act(job, api, leave, step | {"continue-on-error": True}, env=env)
 

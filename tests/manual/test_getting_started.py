@@ -16,7 +16,7 @@ def blocks(language: str) -> list[str]:
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.S)
 
 
-WORKFLOW, MENDED_STEP, POLICY = blocks("yaml")
+WORKFLOW, MENDED_STEP, POLICY, _APP_STEP = blocks("yaml")
 SUITE, MOCKED_TEST = blocks("python")
 MENDED_SUITE = re.sub(r"def test_charge.*?\n(?=\n\n)", MOCKED_TEST, SUITE, flags=re.S)
 RED, GREEN = blocks("text")
