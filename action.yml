@@ -60,6 +60,16 @@ inputs:
     description: Destinations to deny in silence, for tests of time-outs. One a line.
   expose:
     description: "Ports of the runner, as PORT or ADDRESS:PORT, that lead to the tests' own listener. One a line."
+  allow-http:
+    description: "HTTP requests to allow, as in GET,HEAD https://api.example.com/v1/**. One rule a line."
+  stub-net:
+    description: Hosts whose HTTP and HTTPS requests go to a mock, as HOST=URL. One a line.
+  recordings:
+    description: A folder of HAR files. The hosts that they name are answered from them, with no network.
+  record:
+    description: Destinations whose requests go out, and are written to the folder of recordings. One a line.
+  inject-secret:
+    description: Secrets that the tests get only as decoys, and that HTTPS requests to one host get, as NAME=HOST. One a line.
   mode:
     description: enforce, or audit to let outbound traffic pass and report it.
   allow-env:
@@ -252,6 +262,11 @@ runs:
         CONTAIN_TESTS_INPUT_EXPECT_NET: ${{ inputs.expect-net }}
         CONTAIN_TESTS_INPUT_DROP_NET: ${{ inputs.drop-net }}
         CONTAIN_TESTS_INPUT_EXPOSE: ${{ inputs.expose }}
+        CONTAIN_TESTS_INPUT_ALLOW_HTTP: ${{ inputs.allow-http }}
+        CONTAIN_TESTS_INPUT_STUB_NET: ${{ inputs.stub-net }}
+        CONTAIN_TESTS_INPUT_RECORDINGS: ${{ inputs.recordings }}
+        CONTAIN_TESTS_INPUT_RECORD: ${{ inputs.record }}
+        CONTAIN_TESTS_INPUT_INJECT_SECRET: ${{ inputs.inject-secret }}
         CONTAIN_TESTS_INPUT_MODE: ${{ inputs.mode }}
         CONTAIN_TESTS_INPUT_ALLOW_ENV: ${{ inputs.allow-env }}
         CONTAIN_TESTS_INPUT_DENY_ENV: ${{ inputs.deny-env }}

@@ -7,6 +7,7 @@ use policy::{Form, Group, Item, Key, Layer};
 
 const DATABASE_MODE: &str = "database-mode";
 const DATABASE_RESET: &str = "database-reset";
+const RECORD: &str = "record";
 
 pub trait Keys {
     const GROUPS: &[Group];
@@ -52,21 +53,25 @@ fn option(key: Key) -> Arg {
     }
 }
 
-/// These are no keys: each sets one field of every database.
-fn database_options() -> [Arg; 2] {
+/// These are no keys: the first two set one field of every database, and a policy never records.
+fn other_options() -> [Arg; 3] {
     let option = |name, value_name| Arg::new(name).long(name).value_name(value_name).help_heading("Databases");
     [
         option(DATABASE_MODE, "MODE")
             .help("For every database: copy (a throw-away one) or read-only (the shared one) [default: copy]"),
         option(DATABASE_RESET, "WHEN")
             .help("For every database: run, or test to start each pytest test from the seeded state [default: run]"),
+        option(RECORD, "RULE")
+            .help("Let requests to what this rule matches go out, and write them to the folder of --recordings")
+            .help_heading("HTTP")
+            .action(ArgAction::Append),
     ]
 }
 
 impl<K: Keys> clap::Args for KeyOptions<K> {
     fn augment_args(command: Command) -> Command {
         let command = command.args(keys::<K>().map(option));
-        if K::GROUPS.contains(&Group::Run) { command.args(database_options()) } else { command }
+        if K::GROUPS.contains(&Group::Run) { command.args(other_options()) } else { command }
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -87,6 +92,7 @@ impl<K: Keys> clap::FromArgMatches for KeyOptions<K> {
         if K::GROUPS.contains(&Group::Run) {
             self.layer.database_mode = matches.get_one(DATABASE_MODE).cloned();
             self.layer.database_reset = matches.get_one(DATABASE_RESET).cloned();
+            self.layer.record = matches.get_many(RECORD).into_iter().flatten().cloned().collect();
         }
         Ok(())
     }

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use policy::finding::{Action, Finding, Level, Rule};
-use policy::{self, Host, Key, Layer, Origin, Preset, Reason, Suggestion, Target, export};
+use policy::{
+    self, Handling, Host, HttpRequest, Key, Layer, NetworkPolicy, Origin, Preset, Reason, RequestPath, Suggestion,
+    Target, export,
+};
 
 use super::key_options::{ExportKeys, RunKeys};
 use super::policy_options::Effective;
 use super::{say, write_whole};
+use crate::events::Source;
 use crate::gateway::{self, DnsSettings};
 use crate::{report, run, settings};
 
@@ -27,7 +31,7 @@ pub enum Command {
     Show(Effective<RunKeys>),
     /// Say which rule decides on a target, without connecting to it; exit 0 if it is allowed, 1 if denied
     Explain {
-        /// IPv6 goes in brackets
+        /// IPv6 goes in brackets. Or an HTTP request, as 'METHOD URL'
         #[arg(value_name = "HOST:PORT", required_unless_present = "variable")]
         target: Option<String>,
         /// Say instead whether the tests would get this variable, and why
@@ -124,9 +128,26 @@ fn say_widenings(widenings: &[policy::Widening], file: Option<&Path>) {
 }
 
 fn explain(target: &str, effective: Effective<RunKeys>) -> Result<bool, String> {
-    let target: Target = target.parse().map_err(|error| format!("{error}"))?;
-    let mut network = effective.load()?.network;
+    let request = target.split_once(' ').zip(policy::request_target(target));
+    let target = request.clone().map_or_else(|| target.parse::<Target>(), |(_, target)| Ok(target));
+    let (target, mut network) = (target.map_err(|error| format!("{error}"))?, effective.load()?.network);
+    // The host of a stub or a recording is never looked up.
+    if let Some(handling @ (Handling::Stub(_) | Handling::Replay)) = network.handling(&target) {
+        say(&format!("{target} is not reached: {handling}\n"));
+        return Ok(true);
+    }
     let refusal_behind_name = gateway::close_as_a_run_would(&mut network, &target);
+    if let (Some(handling @ (Handling::Rules | Handling::Record)), None) =
+        (network.handling(&target), &refusal_behind_name)
+    {
+        return Ok(match request {
+            Some(((method, url), _)) if handling == Handling::Rules => explain_request(&network, method, url, &target),
+            _ => {
+                say(&format!("{target} is allowed in part: {handling}\n"));
+                true
+            }
+        });
+    }
     network.warnings.iter().for_each(|warning| _ = writeln!(std::io::stderr(), "contain-tests: warning: {warning}"));
     let mut decision = network.judge(&target);
     if let Some(reason) = refusal_behind_name.filter(|_| decision.allowed || decision.reason == Reason::NoRule) {
@@ -153,6 +174,23 @@ fn explain(target: &str, effective: Effective<RunKeys>) -> Result<bool, String> 
     Ok(decision.allowed)
 }
 
+fn explain_request(network: &NetworkPolicy, method: &str, url: &str, target: &Target) -> bool {
+    let url = url.trim().parse::<http::Uri>().unwrap_or_default();
+    let (method, scheme) = (&method.to_ascii_uppercase(), &url.scheme_str().unwrap_or_default().to_ascii_lowercase());
+    let path = &RequestPath::new(url.path());
+    let (is_allowed, why) = match network.rule_for(&HttpRequest { method, scheme, target, path }) {
+        Some(rule) => (true, format!("the rule {} ({})", rule.value, rule.origin)),
+        None if network.audits(target) => (true, Reason::Audit.to_string()),
+        None => (false, Reason::NoRule.to_string()),
+    };
+    say(&format!(
+        "{method} {} at {target} is {}: {why}\n",
+        path.as_str(),
+        if is_allowed { "allowed" } else { "denied" }
+    ));
+    is_allowed
+}
+
 fn explain_variable(name: &str, effective: Effective<RunKeys>) -> Result<bool, String> {
     let (passes, why) = run::Outer::explain(name, &effective.load()?);
     say(&format!("{why}\n"));
@@ -171,9 +209,24 @@ fn suggest(folders: &[PathBuf]) -> Result<bool, String> {
             );
         }
         seen.reached.iter().for_each(|reached| suggestion.connection(&reached.target, false));
+        seen.policy.iter().for_each(|policy| suggestion.carry_over(&policy.effective));
+        let went_out = seen.requests.iter().filter(|it| it.source == Source::Network);
+        went_out.for_each(|it| suggestion.request(&it.request));
+        let was_read = |target: &str| {
+            seen.requests
+                .iter()
+                .any(|it| policy::request_target(&it.request).is_some_and(|it| it.to_string() == target))
+        };
         for Finding { rule, level, subject, fix, .. } in &seen.findings {
-            let fix = fix.in_policy().map(|fix| (fix.action, fix.key));
+            let (value, fix) = (
+                fix.in_policy().and_then(|fix| fix.value.as_deref()),
+                fix.in_policy().map(|fix| (fix.action, fix.key)),
+            );
             match (rule, level) {
+                (Rule::HttpDenied, _) if fix == Some((Action::Add, Key::NetworkHttp)) => {
+                    suggestion.request(value.unwrap_or_default())
+                }
+                (Rule::EgressDenied, _) if fix.is_none() && was_read(subject) => {}
                 (Rule::EgressDenied | Rule::DnsDenied, _) if fix == Some((Action::Keep, Key::NetworkExpect)) => {
                     suggestion.stays_blocked(subject)
                 }

@@ -13,6 +13,27 @@ pub enum Decision {
     Local,
 }
 
+/// Who answered an HTTP request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Network,
+    Stub,
+    Recording,
+    Denied,
+}
+
+impl Source {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Network => "network",
+            Self::Stub => "stub",
+            Self::Recording => "recording",
+            Self::Denied => "denied",
+        }
+    }
+}
+
 /// The class of `test` events, as a `dropped` event names it.
 pub const TEST_EVENTS: &str = "tests";
 
@@ -52,6 +73,15 @@ pub enum Event<'a> {
         name: &'a str,
         r#type: &'a str,
         decision: Decision,
+    },
+    Http {
+        method: &'a str,
+        url: &'a str,
+        /// Null if no reply came.
+        status: Option<u16>,
+        source: Source,
+        #[serde(flatten)]
+        by: &'a Culprit,
     },
     File {
         path: &'a str,
@@ -106,6 +136,8 @@ impl Event<'_> {
             Self::Connect { .. } => "allowed connections",
             Self::Dns { decision: Decision::Denied, .. } => "denied lookups",
             Self::Dns { .. } => "allowed lookups",
+            Self::Http { source: Source::Denied, .. } => "denied requests",
+            Self::Http { .. } => "answered requests",
             Self::Test { .. } => TEST_EVENTS,
             Self::File { .. } => "files",
             Self::FileAttempt { .. } => "refused file accesses",

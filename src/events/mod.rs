@@ -15,7 +15,7 @@ use policy::finding::{Finding, Level, Rule};
 
 use crate::secrets::Redactor;
 pub use attributor::{Activity, Attributor};
-pub use event::{Decision, Event, TEST_EVENTS, TestState};
+pub use event::{Decision, Event, Source, TEST_EVENTS, TestState};
 use ledger::Ledger;
 use log::Log;
 
@@ -24,11 +24,15 @@ pub const MOST_REACHED_LISTED: usize = 2000;
 /// How often each test, where it is known, got through to each target.
 pub type Reached = BTreeMap<(Option<String>, String), u64>;
 
+/// Likewise for each request, as `METHOD URL`, and who answered it.
+pub type Requested = BTreeMap<(Option<String>, String, Source), u64>;
+
 pub struct Recorder {
     redactor: Arc<Redactor>,
     log: Mutex<Log>,
     ledger: Mutex<Ledger>,
     reached: Mutex<Reached>,
+    requested: Mutex<Requested>,
 }
 
 pub struct Record {
@@ -36,6 +40,7 @@ pub struct Record {
     /// The occurrences that a flood left no room to list.
     pub omitted: Vec<(Rule, Level, u64)>,
     pub reached: Reached,
+    pub requested: Requested,
     pub events_dropped: u64,
     /// Whether all of the log reached the disk.
     pub written: io::Result<()>,
@@ -45,9 +50,16 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn count<K: Ord>(rows: &mut BTreeMap<K, u64>, key: K) {
+    if rows.len() < MOST_REACHED_LISTED || rows.contains_key(&key) {
+        *rows.entry(key).or_default() += 1;
+    }
+}
+
 impl Recorder {
     pub fn new(events: File, redactor: Arc<Redactor>) -> Self {
-        Self { redactor, log: Mutex::new(Log::new(events)), ledger: Mutex::default(), reached: Mutex::default() }
+        let (ledger, reached, requested) = Default::default();
+        Self { redactor, log: Mutex::new(Log::new(events)), ledger, reached, requested }
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -64,10 +76,11 @@ impl Recorder {
     }
 
     pub fn reached(&self, test: Option<&str>, target: &str) {
-        let (mut reached, key) = (locked(&self.reached), (test.map(String::from), target.to_owned()));
-        if reached.len() < MOST_REACHED_LISTED || reached.contains_key(&key) {
-            *reached.entry(key).or_default() += 1;
-        }
+        count(&mut locked(&self.reached), (test.map(String::from), target.into()));
+    }
+
+    pub fn requested(&self, test: Option<&str>, request: &str, source: Source) {
+        count(&mut locked(&self.requested), (test.map(String::from), request.into(), source));
     }
 
     /// Called now and then, so that even a killed run leaves most of its log.
@@ -78,6 +91,8 @@ impl Recorder {
     pub fn close(&self) -> Record {
         let (findings, omitted) = std::mem::take(&mut *locked(&self.ledger)).into_parts();
         let (events_dropped, written) = locked(&self.log).close();
-        Record { findings, omitted, reached: std::mem::take(&mut locked(&self.reached)), events_dropped, written }
+        let (reached, requested) =
+            (std::mem::take(&mut *locked(&self.reached)), std::mem::take(&mut *locked(&self.requested)));
+        Record { findings, omitted, reached, requested, events_dropped, written }
     }
 }

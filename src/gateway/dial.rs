@@ -6,13 +6,14 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use policy::Host;
+use policy::{Host, Stub};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpStream;
 
 use super::judge::{Attempt, Judge};
 use super::proxy::{self, EchoGuard, Forwarding, Proxies, Route};
 use super::resolver::Resolver;
+use crate::sandbox::backend::Inbound;
 use crate::trace::OrTrace;
 
 /// How long one of several addresses gets before the next is tried.
@@ -36,11 +37,17 @@ pub struct Dialler {
     resolver: Rc<Resolver>,
     proxies: Rc<Proxies>,
     proxy_client: proxy::Client,
+    inbound: Option<Rc<dyn Inbound>>,
 }
 
 impl Dialler {
-    pub fn new(judge: Rc<Judge>, resolver: Rc<Resolver>, proxies: Rc<Proxies>) -> Self {
-        Self { proxy_client: proxy::Client::new(judge.clone(), resolver.clone()), judge, resolver, proxies }
+    pub fn new(
+        judge: Rc<Judge>,
+        resolver: Rc<Resolver>,
+        proxies: Rc<Proxies>,
+        inbound: Option<Rc<dyn Inbound>>,
+    ) -> Self {
+        Self { proxy_client: proxy::Client::new(judge.clone(), resolver.clone()), judge, resolver, proxies, inbound }
     }
 
     pub async fn dial(&self, attempt: &Attempt) -> io::Result<Dialled> {
@@ -62,6 +69,21 @@ impl Dialler {
                 Err(io::ErrorKind::ConnectionRefused.into())
             }
         }
+    }
+
+    /// As for the tests, their own server comes before the runner's.
+    pub async fn dial_stub(&self, behalf: &Attempt, stub: &Stub) -> io::Result<Dialled> {
+        for (inbound, address) in
+            self.inbound.iter().flat_map(|it| stub.on_loopback().into_iter().map(move |to| (it, to)))
+        {
+            if let Some(stream) =
+                inbound.connect(address).await.or_trace(format_args!("reach {address} in the sandbox"))
+            {
+                return Ok(Dialled { stream, way: Way::Direct(address), echo_guard: None });
+            }
+        }
+        let attempt = self.judge.admit_stub(behalf, stub).await.ok_or(io::ErrorKind::ConnectionRefused)??;
+        self.dial(&attempt).await.inspect(|_| self.judge.reached(&attempt))
     }
 }
 

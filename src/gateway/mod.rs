@@ -3,6 +3,7 @@
 mod dial;
 mod dns;
 mod drain;
+mod http;
 mod inject;
 mod judge;
 mod placeholders;
@@ -26,12 +27,14 @@ use tokio::io::unix::AsyncFd;
 use wire::packet::Flow;
 
 use crate::events::{Attributor, Recorder};
+use crate::sandbox::backend::Inbound;
 use crate::secrets::Decoys;
 use crate::trace::OrTrace;
 use crate::wiring::Wiring;
 use dial::Dialler;
 pub use drain::LONGEST_DRAIN;
 use drain::{Deliveries, Delivery};
+pub use http::{Authority, Setup as HttpSetup};
 use inject::Injector;
 use judge::Judge;
 pub use proxy::Proxies;
@@ -40,6 +43,14 @@ pub use resolver::{Settings as DnsSettings, close_addresses, close_as_a_run_woul
 pub use stream::{GuardedServer, OwnDatabases, Refusal, UpstreamTls};
 use stream::{Inspector, Pipeline};
 
+/// What only some runs have.
+pub struct Extras {
+    pub decoys: Option<Arc<Decoys>>,
+    pub http: Option<Rc<HttpSetup>>,
+    /// The way to a stub that the tests start.
+    pub inbound: Option<Rc<dyn Inbound>>,
+}
+
 /// Runs on one thread, inside a `LocalSet`.
 pub struct Gateway {
     judge: Rc<Judge>,
@@ -47,6 +58,7 @@ pub struct Gateway {
     dns: Rc<dns::Server>,
     tcp: Rc<tcp::Relay>,
     udp: Rc<udp::Relay>,
+    http: Option<Rc<http::Server>>,
     deliveries: Rc<Deliveries>,
     /// Closed names whose addresses could not be looked up in time, and so are not closed.
     pub still_open: Vec<String>,
@@ -60,7 +72,7 @@ impl Gateway {
         proxies: Proxies,
         recorder: Arc<Recorder>,
         attributor: Rc<dyn Attributor>,
-        decoys: Option<Arc<Decoys>>,
+        Extras { decoys, http, inbound }: Extras,
     ) -> io::Result<Rc<Self>> {
         let resolver = Rc::new(Resolver::new(dns));
         let still_open = resolver::close(&mut policy, &resolver).await;
@@ -69,13 +81,15 @@ impl Gateway {
         let proxies = Rc::new(proxies);
         let dns = dns::Server::new(judge.clone(), resolver.clone(), proxies.clone(), injector.clone(), decoys.clone());
         let dns = Rc::new(dns);
-        let inspector = Inspector::new(judge.clone(), decoys);
-        let dialler = Dialler::new(judge.clone(), resolver.clone(), proxies);
-        let pipeline = Pipeline::new(judge.clone(), inspector.clone(), guarded);
+        let inspector = Inspector::new(judge.clone(), decoys.clone());
+        let dialler = Rc::new(Dialler::new(judge.clone(), resolver.clone(), proxies, inbound));
+        let http =
+            http.map(|it| Rc::new(http::Server::new(it, judge.clone(), dialler.clone(), deliveries.clone(), decoys)));
+        let pipeline = Pipeline::new(judge.clone(), inspector.clone(), guarded, http.clone());
         let shared = Shared { judge: judge.clone(), dns: dns.clone(), injector, deliveries: deliveries.clone() };
         let tcp = Rc::new(tcp::Relay::new(shared.clone(), queues, listener, dialler, pipeline)?);
         let udp = Rc::new(udp::Relay::new(shared, datagrams, inspector)?);
-        Ok(Rc::new(Self { judge, resolver, dns, tcp, udp, deliveries, still_open }))
+        Ok(Rc::new(Self { judge, resolver, dns, tcp, udp, http, deliveries, still_open }))
     }
 
     /// What could not be closed.
@@ -99,6 +113,7 @@ impl Gateway {
     /// sandbox.
     pub fn finish(&self) -> u64 {
         self.dns.report_unused_lookups();
+        self.http.iter().for_each(|http| http.finish());
         let ([near_syns, far_syns], [near_datagrams, far_datagrams, queries]) =
             (self.tcp.dropped(), self.udp.dropped());
         self.judge.finish(near_syns + near_datagrams, far_syns + far_datagrams + queries)

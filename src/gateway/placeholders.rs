@@ -19,6 +19,9 @@ const FIRST_OFFSET: usize = 256;
 /// Of all names together. Past it, a further place that looks a name up is counted with the first.
 const MOST_ASKERS: usize = 4096;
 
+/// Lies among the placeholders, past both pools. It stands for a name that the tests have not looked up.
+pub const UNASSIGNED: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 19, 255, 254));
+
 /// Whether it lies in the ranges of the placeholders and of the sandbox's own addresses.
 pub fn is_reserved(address: IpAddr) -> bool {
     let own = if address.is_ipv4() { IpNet::new(OWN_V4.into(), 15) } else { IpNet::new(OWN_V6.into(), 48) };

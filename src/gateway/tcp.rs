@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use policy::Handling;
 use rustix::net::{RecvFlags, SocketFlags};
 use sys::queue;
 use sys::sockets::{self, Transport, watch};
@@ -16,6 +17,7 @@ use tokio::net::TcpStream;
 use wire::packet::{Syn, Unreachable};
 
 use super::dial::{Dialler, disable_pacing};
+use super::judge::Attempt;
 use super::stream::{Pipeline, Upstream};
 use super::{Flow, Shared, spawn_reader, take_all, trace_unless_empty};
 use crate::trace::OrTrace;
@@ -29,15 +31,21 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 enum Pending {
     Dialling,
-    /// With nothing dialled, the connection is for the gateway's DNS server.
-    Released(Option<Upstream>, Instant),
+    Released(Service, Instant),
+}
+
+/// Who gets the connection once its handshake is complete.
+enum Service {
+    Dns,
+    Http(Box<Attempt>, Handling),
+    Relay(Upstream),
 }
 
 pub struct Relay {
     shared: Shared,
     queues: [AsyncFd<OwnedFd>; 2],
     listener: AsyncFd<OwnedFd>,
-    dialler: Dialler,
+    dialler: Rc<Dialler>,
     pipeline: Pipeline,
     pending: RefCell<HashMap<Flow, Pending>>,
     /// The latest SYNs that got no answer, and that the kernel will therefore repeat.
@@ -58,7 +66,7 @@ impl Relay {
         shared: Shared,
         [near, far]: [OwnedFd; 2],
         listener: OwnedFd,
-        dialler: Dialler,
+        dialler: Rc<Dialler>,
         pipeline: Pipeline,
     ) -> io::Result<Self> {
         // Accepted sockets inherit this.
@@ -119,7 +127,8 @@ impl Relay {
             Ok(attempt) => attempt,
             Err(refusal) => return self.pass_on(held, &refusal.into()),
         };
-        attempt.iter().for_each(|attempt| self.shared.judge.sweep.borrow_mut().tried(attempt));
+        let handling = attempt.as_ref().and_then(|attempt| judge.served_as_http(attempt));
+        attempt.iter().filter(|_| handling.is_none()).for_each(|attempt| judge.sweep.borrow_mut().tried(attempt));
         if self.open.get() + self.pending.borrow().len() >= MOST_CONNECTIONS {
             self.shared.judge.count_overflow(flow.to, "too many connections");
             return self.refuse(held, &held.syn.reset());
@@ -127,11 +136,12 @@ impl Relay {
         self.pending.borrow_mut().insert(flow, Pending::Dialling);
         let relay = self.clone();
         tokio::task::spawn_local(async move {
-            match attempt {
-                None => relay.release(held, None),
-                Some(attempt) => match relay.dialler.dial(&attempt).await {
+            match (attempt, handling) {
+                (None, _) => relay.release(held, Service::Dns),
+                (Some(attempt), Some(handling)) => relay.release(held, Service::Http(attempt.into(), handling)),
+                (Some(attempt), None) => match relay.dialler.dial(&attempt).await {
                     Ok(dialled) => {
-                        relay.release(held, Some(relay.pipeline.upstream(&attempt, dialled)));
+                        relay.release(held, Service::Relay(relay.pipeline.upstream(&attempt, dialled)));
                         relay.shared.judge.sweep.borrow_mut().answered(flow.to);
                         relay.shared.judge.reached(&attempt);
                     }
@@ -165,9 +175,9 @@ impl Relay {
         }
     }
 
-    fn release(self: &Rc<Self>, held: Held, upstream: Option<Upstream>) {
+    fn release(self: &Rc<Self>, held: Held, service: Service) {
         let flow = held.syn.flow;
-        self.pending.borrow_mut().insert(flow, Pending::Released(upstream, Instant::now()));
+        self.pending.borrow_mut().insert(flow, Pending::Released(service, Instant::now()));
         self.verdict(held.lane, held.id, Some(MARK_RELAY));
         // As a rule the handshake is complete by the time that the verdict returns.
         self.take_connection().unwrap_or_else(|error| trace_unless_empty(&error));
@@ -192,19 +202,23 @@ impl Relay {
         let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         let from = from.and_then(|from| from.try_into().ok()).ok_or(io::ErrorKind::InvalidData)?;
         let flow = Flow { from: plain(from), to: plain(client.local_addr()?) };
-        let Some(Pending::Released(upstream, _)) = self.pending.borrow_mut().remove(&flow) else {
+        let Some(Pending::Released(service, _)) = self.pending.borrow_mut().remove(&flow) else {
             return Ok(());
         };
         let (client, relay) = (TcpStream::from_std(client)?, self.clone());
-        let delivery = match &upstream {
-            Some(upstream) => upstream.begin_delivery(&self.shared.deliveries),
-            None => self.shared.deliveries.begin(flow.to.to_string(), None),
+        let delivery = match &service {
+            Service::Relay(upstream) => upstream.begin_delivery(&self.shared.deliveries),
+            Service::Http(attempt, _) => self.shared.deliveries.begin(attempt.shown.clone(), None),
+            Service::Dns => self.shared.deliveries.begin(flow.to.to_string(), None),
         };
         self.open.update(|open| open + 1);
         tokio::task::spawn_local(async move {
-            match upstream {
-                Some(upstream) => relay.pipeline.run(client, upstream, delivery).await,
-                None => {
+            match service {
+                Service::Relay(upstream) => relay.pipeline.run(client, upstream, delivery).await,
+                Service::Http(attempt, handling) => {
+                    relay.pipeline.serve_http(client, *attempt, handling, delivery).await
+                }
+                Service::Dns => {
                     Box::pin(relay.shared.dns.serve_stream(flow, client)).await.or_trace("answer DNS over TCP");
                 }
             }

@@ -122,6 +122,11 @@ fn combine(mut all: Report, next: Report) -> Report {
         |reached| (reached.test.clone(), reached.target.clone()),
         |first, again| first.count = first.count.saturating_add(again.count),
     );
+    all.requests = fold(
+        all.requests.into_iter().chain(next.requests),
+        |it| (it.test.clone(), it.request.clone(), it.source),
+        |first, again| first.count = first.count.saturating_add(again.count),
+    );
     all.test_files = union(all.test_files, next.test_files);
     all.not_known_to_have_run = union(all.not_known_to_have_run, next.not_known_to_have_run);
     all

@@ -11,8 +11,8 @@ mod text;
 pub use folder::{APP_LOG, Folder, ReadError, read};
 pub use history::{Query, search};
 pub use model::{
-    Command, Control, Counts, FileOrigin, Note, Omitted, Reached, RecordedPolicy, Report, SCHEMA, TestFile, Usage,
-    Verdict,
+    Command, Control, Counts, FileOrigin, Note, Omitted, Reached, RecordedPolicy, Report, Requested, SCHEMA, TestFile,
+    Usage, Verdict,
 };
 pub use render::{code, doubt, headline, history as history_text, markdown, sarif, terminal};
 pub use results::{Definition, Definitions, OutputReader, Ran, ReportFile, Results, collect};

@@ -6,6 +6,8 @@ use policy::finding::{Finding, Level, Rule};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::events::Source;
+
 pub const SCHEMA: u32 = 1;
 
 /// Declared in order of precedence: the first that applies wins.
@@ -76,6 +78,16 @@ pub struct Omitted {
 pub struct Reached {
     pub test: Option<String>,
     pub target: String,
+    pub count: u64,
+}
+
+/// The HTTP requests of one test, or of no known test, with one method and URL.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requested {
+    pub test: Option<String>,
+    /// `METHOD URL`, without the query.
+    pub request: String,
+    pub source: Source,
     pub count: u64,
 }
 
@@ -151,6 +163,8 @@ pub struct Report {
     #[serde(default)]
     pub reached: Vec<Reached>,
     #[serde(default)]
+    pub requests: Vec<Requested>,
+    #[serde(default)]
     pub usage: Option<Usage>,
     #[serde(default)]
     pub command: Option<Command>,
@@ -187,6 +201,8 @@ impl Report {
         let notes = self.notes.iter_mut().map(|note| &mut note.text);
         let names = self.removed_variables.iter_mut().chain(&mut self.hidden_files).chain(&mut self.kept_files);
         let reached = self.reached.iter_mut().flat_map(|Reached { test, target, .. }| test.iter_mut().chain([target]));
+        let requests = self.requests.iter_mut().flat_map(|it| it.test.iter_mut().chain([&mut it.request]));
+        let reached = reached.chain(requests);
         let files = self.test_files.iter_mut().map(|file| &mut file.path).chain(&mut self.not_known_to_have_run);
         let words = self.command.iter_mut().flat_map(|command| &mut command.words);
         for text in findings.chain(reached).chain(files).chain(words).chain(notes).chain(names).chain(&mut self.error) {

@@ -14,7 +14,7 @@ use super::supervise::{Context, Finished};
 use super::verdict::Reported;
 use super::{advice, decoys, record, review, shared_databases, verdict, workspace};
 use crate::events::{Event, MOST_REACHED_LISTED, TEST_EVENTS, TestState};
-use crate::report::{self, Note, Omitted, Ran, Reached, Report, Results, Sources};
+use crate::report::{self, Note, Omitted, Ran, Reached, Report, Requested, Results, Sources};
 use crate::trace::OrTrace;
 
 /// Fills in all that is known even if it fails.
@@ -102,7 +102,10 @@ fn close_the_record(
     report.omitted = omitted.chain(results.omitted).collect();
     report.reached =
         record.reached.into_iter().map(|((test, target), count)| Reached { test, target, count }).collect();
-    if report.reached.len() == MOST_REACHED_LISTED {
+    let requested = record.requested.into_iter();
+    report.requests =
+        requested.map(|((test, request, source), count)| Requested { test, request, source, count }).collect();
+    if report.reached.len().max(report.requests.len()) == MOST_REACHED_LISTED {
         let text = format!("The list of what the tests reached ends at {MOST_REACHED_LISTED} rows; see events.jsonl.");
         report.notes.push(Note { level: Level::Notice, text });
     }

@@ -1,5 +1,6 @@
 //! Plants the decoys that the policy asks for, and looks for them in the output and in kept files.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -18,7 +19,9 @@ use crate::secrets::{Decoys, Search};
 pub fn make(outer: &Outer, policy: &Policy) -> Result<Option<Arc<Decoys>>, Failure> {
     let is_set = |name: &str| policy.env.set.iter().any(|entry| entry.0 == name);
     let is_decided = |name: &str| is_set(name) || policy.env.removes(name) || policy.is_database(name);
-    Decoys::new(&outer.0, |name| policy.env.decoy.matches(name) && !is_decided(name))
+    // A fork's pull request gets its secrets empty, and its tests should see that.
+    let is_injected = |name: &str| policy.network.http.injects(name) && outer.text(name).is_some();
+    Decoys::new(&outer.0, |name| (policy.env.decoy.matches(name) || is_injected(name)) && !is_decided(name))
         .map_err(io::Error::other)
         .step("make the decoys")
 }
@@ -27,11 +30,12 @@ pub fn unmatched(policy: &Policy, decoys: Option<&Decoys>) -> impl Iterator<Item
     let planted = decoys.map_or(&[][..], Decoys::variables);
     let is_used =
         |pattern: &str| Globs::parse([pattern]).is_ok_and(|it| planted.iter().any(|(name, _)| it.matches(name)));
-    policy.env.decoy.patterns().filter(move |pattern| !is_used(pattern)).map(|pattern| Note {
+    let injected = BTreeSet::from_iter(policy.network.http.injections.iter().map(|it| &it.variable));
+    let patterns = policy.env.decoy.patterns().map(|pattern| &pattern.value).chain(injected);
+    patterns.filter(move |pattern| !is_used(pattern)).map(|pattern| Note {
         level: Level::Notice,
         text: format!(
-            "No decoy was made for {}: no variable of this step matches, or env.set or env.deny names it.",
-            pattern.value
+            "No decoy was made for {pattern}: no variable of this step matches, or env.set or env.deny names it."
         ),
     })
 }

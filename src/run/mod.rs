@@ -7,6 +7,7 @@ mod databases;
 mod decoys;
 mod expose;
 mod guarded_server;
+mod http;
 mod limits;
 mod observe;
 mod output;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use policy::{DatabaseReset, Name, Policy};
@@ -14,9 +15,9 @@ use sys::{Beneath, mounts, read_small};
 use super::limits::Budget;
 use super::places::{self, Places};
 use super::verdict::skips;
-use super::{App, Elevate, Outer, Program, decoys, sweep, variables};
+use super::{App, Elevate, Outer, Program, decoys, http, sweep, variables};
 use crate::attribution::hooks;
-use crate::gateway::DnsSettings;
+use crate::gateway::{DnsSettings, HttpSetup};
 use crate::report::APP_LOG;
 use crate::sandbox::backend::{self, Machine};
 use crate::sandbox::{self, Backend, FileView, Membership, Search, Surroundings};
@@ -25,6 +26,7 @@ use crate::trace::OrTrace;
 
 /// The name, in the scratch folder, of the folder that the hooks write to.
 pub const HOOKS_SCRATCH: &str = "hooks";
+const AUTHORITY: &str = "/.contain-tests/authority.pem";
 const SCRIPT: &str = "/.contain-tests/script";
 
 pub struct Facts<'a> {
@@ -59,6 +61,7 @@ pub struct Prepared {
     /// The removed variables that no test may be skipped for.
     pub removed_settings: Vec<String>,
     pub decoys: Option<Arc<Decoys>>,
+    pub http: Option<Rc<HttpSetup>>,
 }
 
 pub fn prepare(
@@ -87,6 +90,11 @@ pub fn prepare(
         Vec::from(dns.sandbox_files(|name| Name::parse(name).is_ok_and(|name| policy.network.mentions_name(&name))));
     generated.extend(backend.placeholders().into_iter().map(|path| (path, String::new())));
     generated.extend(facts.app.files());
+    let http = http::set_up(outer, policy, decoys.as_deref())?;
+    if let Some(setup) = &http {
+        generated.push((AUTHORITY.into(), setup.authority.certificate_pem()));
+        environment.plant("SSL_CERT_FILE", AUTHORITY);
+    }
     let command = command_line(program, &mut generated);
     let lay_out = |environment: &_| lay_out(&facts, environment, &*backend, &mount_table, &scratch, generated.clone());
     let mut layout = lay_out(&environment)?;
@@ -123,6 +131,7 @@ pub fn prepare(
     Ok(Prepared {
         backend,
         decoys,
+        http,
         plan,
         budget,
         dns,

@@ -29,7 +29,7 @@ use super::watch::{Used, Watch};
 use super::{observe, resets};
 use crate::attribution::Outcomes;
 use crate::events::Recorder;
-use crate::gateway::{Gateway, LONGEST_DRAIN, Proxies};
+use crate::gateway::{Extras, Gateway, LONGEST_DRAIN, Proxies};
 use crate::sandbox::Sandbox;
 use crate::sandbox::backend::{Built, Request};
 use crate::secrets::Redactor;
@@ -179,6 +179,9 @@ async fn run(
     databases.deliver(&inside)?;
     let attribution = observe::attribution(context, prepared, &inside, probes).step("start the observers")?;
     let network = context.policy.network.clone();
+    let has_scripts = !context.app.scripts.is_empty();
+    let has_stubs = network.http.stubs.iter().any(|stub| !stub.on_loopback().is_empty());
+    let inbound = (has_scripts || has_stubs || !listeners.is_empty()).then(|| sandbox.inbound()).transpose()?;
     let gateway = Gateway::new(
         wiring,
         (network, databases.guarded.clone()),
@@ -186,15 +189,13 @@ async fn run(
         Proxies::new(|name| context.outer.text(name)),
         context.recorder.clone(),
         attribution.clone(),
-        prepared.decoys.clone(),
+        Extras { decoys: prepared.decoys.clone(), http: prepared.http.clone(), inbound: inbound.clone() },
     )
     .await
     .step("start the gateway")?;
     let resets = databases.resets.as_ref().map(|resets| resets::Service::start(resets, &inside));
     let resets = resets.transpose().step("listen for database resets")?;
     let watch = Watch::start(&inside, &prepared.budget, context.recorder, sender.clone()).step("watch the caps")?;
-    let has_scripts = !context.app.scripts.is_empty();
-    let inbound = (has_scripts || !listeners.is_empty()).then(|| sandbox.inbound()).transpose()?;
     let expose = |inbound| Exposed::serve(listeners, inbound, prepared.decoys.clone(), context.recorder.clone());
     let exposed = inbound.clone().map(expose).transpose().step("serve the exposed ports")?;
     let readiness =

@@ -19,7 +19,7 @@ pub fn choose(outer: &Outer, policy: &Policy, set: &[(String, String)]) -> Envir
     let job = read_job(outer);
     let none = Settings::default();
     let settings = job.as_ref().unwrap_or(&none);
-    let is_replaced = |name: &str| is_set(policy, name) || policy.env.decoy.matches(name) || policy.is_database(name);
+    let is_replaced = |name: &str| is_set(policy, name) || policy.has_decoy(name) || policy.is_database(name);
     let mut plain = settings.spelled_out.clone();
     plain.retain(|name| !is_replaced(name) && objection(outer, policy, settings, name).is_none());
 
@@ -28,6 +28,7 @@ pub fn choose(outer: &Outer, policy: &Policy, set: &[(String, String)]) -> Envir
     plain.iter().for_each(|name| environment.mark_plain(name, is_allowed(policy, name)));
     deny(&mut environment, policy);
     environment.from_secrets.clone_from(&settings.from_secrets);
+    environment.from_secrets.extend(policy.network.http.injections.iter().map(|it| it.variable.clone()));
     environment.drop_removed_values(&outer.0);
     environment.removed.retain(|name| !policy.is_database(name));
     environment.unknown_job = job.err();
@@ -134,6 +135,7 @@ fn fate(
         _ if is_set(policy, name) => (true, "env.set gives its value"),
         _ if environment.by_image.contains(name) && is_passed => (true, "the image gives its value"),
         _ if !outer.0.contains_key(OsStr::new(name)) => (false, "it is not set here"),
+        _ if policy.network.http.injects(name) => (true, "env.inject puts a random value in its place"),
         _ if policy.env.decoy.matches(name) => (true, "env.decoy puts a random value in its place"),
         _ if is_allowed(policy, name) => (true, "env.allow names it"),
         _ if environment.plain.contains(name) && is_passed => (true, "the workflow spells out its value"),
@@ -150,7 +152,7 @@ fn tell(name: &str, (passes, why): (bool, &str)) -> String {
 }
 
 fn is_allowed(policy: &Policy, name: &str) -> bool {
-    policy.env.allow.matches(name) && !policy.env.decoy.matches(name) && !policy.is_database(name)
+    policy.env.allow.matches(name) && !policy.has_decoy(name) && !policy.is_database(name)
 }
 
 fn is_set(policy: &Policy, name: &str) -> bool {

@@ -4,10 +4,12 @@ mod allow_list;
 mod decoy;
 mod environment;
 pub mod files;
+mod injected;
 mod redact;
 mod values;
 
 pub use decoy::{Decoys, Search};
 pub use environment::Environment;
+pub use injected::InjectedKey;
 pub use policy::secret_names::looks_secret;
 pub use redact::Redactor;

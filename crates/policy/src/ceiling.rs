@@ -19,18 +19,19 @@ pub(super) fn apply(
     let mut ceiling = Policy::default();
     layer.apply(&mut ceiling, workspace)?;
     runner.close(&mut ceiling.network);
-    let denied = policy
-        .network
-        .allow
-        .iter()
-        .find_map(|rule| Some((rule, ceiling.network.deny.iter().find(|deny| deny.covers(rule))?)));
-    if let Some((rule, deny)) = denied {
-        return Err(refuse(
-            Key::NetworkAllow,
-            &rule.to_string(),
-            &rule.origin,
-            &format!("{}, which denies {}", deny.origin, deny.value),
-        ));
+    let network = &policy.network;
+    let allowed = network.allow.iter().map(|rule| (Key::NetworkAllow, &rule.value, &rule.origin));
+    let by_url = network.http.rules.iter().map(|rule| (Key::NetworkHttp, &rule.hosts, &rule.origin));
+    let denial = |rule| ceiling.network.deny.iter().find(|deny| deny.covers(rule));
+    for (key, rule, origin) in allowed.chain(by_url) {
+        if let Some(deny) = denial(rule) {
+            let ceiling = format!("{}, which denies {}", deny.origin, deny.value);
+            return Err(refuse(key, &rule.to_string(), origin, &ceiling));
+        }
+    }
+    if let Some(rule) = network.http.record.iter().find(|rule| denial(rule).is_some() || !ceiling.network.grants(rule))
+    {
+        return Err(beyond(Key::NetworkAllow, &rule.to_string(), FILE).at("--record"));
     }
     // To `narrow`, no databases means no opinion.
     if let Some(database) = policy.databases.first()
@@ -54,6 +55,10 @@ pub(super) fn apply(
 }
 
 fn refuse(key: Key, value: &str, origin: &Origin, ceiling: &str) -> PolicyError {
+    beyond(key, value, ceiling).for_key(key, origin)
+}
+
+fn beyond(key: Key, value: &str, ceiling: &str) -> Invalid {
     let cause = format!("{value} goes beyond {} in this runner's ceiling, {ceiling}", key.path());
-    Invalid::new(cause, "remove it, or ask the runner's administrator to allow it").for_key(key, origin)
+    Invalid::new(cause, "remove it, or ask the runner's administrator to allow it")
 }

@@ -20,6 +20,8 @@ pub enum Level {
 pub enum Rule {
     EgressDenied,
     DnsDenied,
+    HttpDenied,
+    RecordingMissing,
     DecoyLeaked,
     DatabaseDenied,
     VariableRemoved,
@@ -50,6 +52,8 @@ impl Rule {
         match self {
             Self::EgressDenied => ("egress-denied", Error, "A test tried to reach a host that the policy denies"),
             Self::DnsDenied => ("dns-denied", Error, "A test looked up a name that the policy denies"),
+            Self::HttpDenied => ("http-denied", Error, "A test made an HTTP request that no rule allows"),
+            Self::RecordingMissing => ("recording-missing", Error, "A test made a request that no recording answers"),
             Self::DecoyLeaked => ("decoy-leaked", Error, "A decoy for a secret was sent, printed or kept"),
             Self::DatabaseDenied => ("database-denied", Error, "A test tried to log in to a shared database server"),
             Self::VariableRemoved => ("variable-removed", Error, "A test was skipped for want of a removed variable"),

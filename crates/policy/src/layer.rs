@@ -17,6 +17,8 @@ pub struct Layer {
     /// Options that apply to every database.
     pub database_mode: Option<String>,
     pub database_reset: Option<String>,
+    /// An option with no key, since a policy never records.
+    pub record: Vec<String>,
 }
 
 impl Layer {
@@ -70,6 +72,13 @@ impl Layer {
     pub fn apply(&self, policy: &mut Policy, workspace: &Path) -> Result<(), PolicyError> {
         for (key, texts) in &self.keys {
             (key.declaration().read)(policy, &Given { key: *key, texts, workspace })?;
+        }
+        let http = &mut policy.network.http;
+        for rule in &self.record {
+            http.record.push(rule.trim().parse().map_err(|invalid: Invalid| invalid.at("--record"))?);
+        }
+        if !http.record.is_empty() && http.recordings.is_none() {
+            return Err(Invalid::new("there is no folder to write to", "add --recordings DIR").at("--record"));
         }
         let databases = &mut policy.databases;
         set_for_each(databases, "--database-mode", &self.database_mode, DatabaseMode::parse, |it| &mut it.mode)?;

@@ -31,6 +31,13 @@ pub struct Policy {
     pub widenings: Vec<Widening>,
 }
 
+impl Policy {
+    /// Whether the tests get a random value in place of this variable's.
+    pub fn has_decoy(&self, name: &str) -> bool {
+        self.env.decoy.matches(name) || self.network.http.injects(name)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct EnvPolicy {
     /// Names that pass besides the built-in harmless ones.

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::closed::{self, CONTROL_PORTS, control_ports};
 use super::closed_services::{Closed, Closure, NamedService};
 use super::name_kind::has_made_up_ending;
-use super::{Exposure, Host, Name, NetRule, Origin, Setting, Target};
+use super::{Exposure, Host, HttpPolicy, Name, NetRule, Origin, Setting, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Preset {
@@ -130,6 +130,7 @@ pub struct NetworkPolicy {
     /// Ports of the runner that lead to the tests' own listeners.
     pub expose: Vec<Setting<Exposure>>,
     pub mode: Setting<Mode>,
+    pub http: HttpPolicy,
     pub(super) closed: Vec<Closed>,
     pub named_services: Vec<NamedService>,
     /// What could not be closed, in sentences for the report.
@@ -219,10 +220,12 @@ impl NetworkPolicy {
         self.closed.iter().map(|closed| *closed.rule.ports().start()).chain(control_ports())
     }
 
-    /// Whether an allow, deny, drop or closed name rule matches the name on some port.
+    /// Whether an allow, deny, drop or closed name rule, or an HTTP feature, matches the name on some port.
     pub fn mentions_name(&self, name: &Name) -> bool {
         let host = Host::Name(name.clone());
-        closed::why_closed(&host).is_some() || self.rules().any(|rule| rule.matches_host(&host))
+        closed::why_closed(&host).is_some()
+            || self.rules().any(|rule| rule.matches_host(&host))
+            || self.http.names(name)
     }
 
     /// Whether an external name is answered with "no such name", since it is made up and the policy asks for no more.

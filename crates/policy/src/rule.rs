@@ -50,6 +50,21 @@ impl NetRule {
         self.ports.clone().unwrap_or(0..=u16::MAX)
     }
 
+    pub(super) fn has_ports(&self) -> bool {
+        self.ports.is_some()
+    }
+
+    /// What a certificate for this rule's hosts may say: a name or those under it, and addresses.
+    pub(super) fn subjects(&self) -> (Option<Name>, Vec<IpNet>) {
+        match &self.hosts {
+            Hosts::One(Host::Name(name)) | Hosts::Under(name) => (Some(name.clone()), Vec::new()),
+            Hosts::Loopback => {
+                (Name::parse("localhost").ok(), ["127.0.0.0/8", "::1/128"].into_iter().flat_map(str::parse).collect())
+            }
+            _ => (None, Vec::from_iter(self.addresses())),
+        }
+    }
+
     pub(super) fn has_one_host(&self) -> bool {
         matches!(self.hosts, Hosts::One(_) | Hosts::Loopback) && !self.vague_host
     }

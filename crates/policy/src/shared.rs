@@ -1,6 +1,6 @@
 //! What two network policies both allow.
 
-use super::{NetRule, NetworkPolicy, Reason, Setting, Target};
+use super::{Mode, NetRule, NetworkPolicy, Reason, Setting, Target};
 
 impl NetworkPolicy {
     fn granting(&self) -> impl Iterator<Item = NetRule> {
@@ -15,6 +15,13 @@ impl NetworkPolicy {
             if u32::from(*range.start()) <= next { next.max(u32::from(*range.end()) + 1) } else { next }
         });
         first_missing > u32::from(*rule.ports().end()) && !self.would_open(rule)
+    }
+
+    /// Whether something here lets the tests out to a target of `rule`, deny and drop rules aside.
+    pub(super) fn may_open(&self, rule: &NetRule) -> bool {
+        let mut opening = self.granting().chain(self.http.rules.iter().map(|own| own.hosts.clone()));
+        let is_open = opening.any(|own| own.intersection(rule).is_some());
+        (is_open || *self.mode == Mode::Audit) && !self.deny.iter().any(|own| own.covers(rule))
     }
 
     fn would_open(&self, rule: &NetRule) -> bool {

@@ -41,7 +41,7 @@ fn scan(job: &Job) -> io::Result<Scan> {
     let policy = layer.into_policy(&job.workspace).map_err(io::Error::other)?;
 
     let is_provided = |name: &str| {
-        let is_named = policy.env.allow.matches(name) || policy.env.decoy.matches(name);
+        let is_named = policy.env.allow.matches(name) || policy.has_decoy(name);
         (is_named || job.provided.iter().any(|own| own == name)) && !policy.env.removes(name)
     };
     let shared_files = Mutex::new(HashMap::<PathBuf, Option<String>>::new());
@@ -109,6 +109,8 @@ fn is_denied(policy: &Policy, host: &str, port: Option<u16>) -> bool {
         {
             false
         }
+        Host::Name(name) if port.is_none() && network.handling_of_name(name).is_some() => false,
+        _ if network.handling(&Target { host: host.clone(), port: port.unwrap_or(443) }).is_some() => false,
         Host::Name(name) if network.takes_for_made_up(name.as_str()) => false,
         // The tests' own servers are there.
         Host::Name(name) if name.is_localhost() => false,

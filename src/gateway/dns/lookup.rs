@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use hickory_proto::op::{Query, ResponseCode};
 use hickory_proto::rr::RecordType;
 use policy::finding::{Culprit, Finding, Level, PolicyFix, Rule};
-use policy::{Host, Key, Name, NameKind, Preset, Reason, Target};
+use policy::{Handling, Host, Key, Name, NameKind, Preset, Reason, Target};
 use sys::sockets::Transport;
 
 use super::{Answer, Server};
@@ -100,6 +100,11 @@ impl Server {
     }
 
     fn judge_name(&self, name: Name, lookup: &Lookup<'_>) -> (Answer, Decision, String) {
+        if let Some(handling) = self.judge.policy.handling_of_name(&name).filter(|it| *it != Handling::Open) {
+            let is_local = matches!(handling, Handling::Stub(_) | Handling::Replay);
+            let decision = if is_local { Decision::Local } else { Decision::Allowed };
+            return (self.placeholders_for(name, lookup.shown), decision, handling.to_string());
+        }
         if let Some(reason) = self.judge.policy.reason_to_allow_name(&name) {
             return (self.allow_lookup(name, lookup), Decision::Allowed, reason.to_string());
         }
@@ -119,10 +124,18 @@ impl Server {
 
     fn allow_lookup(&self, name: Name, lookup: &Lookup<'_>) -> Answer {
         match lookup.kind {
+            _ if lookup.is_about_addresses() && self.judge.policy.http.names(&name) => {
+                self.placeholders_for(name, lookup.shown)
+            }
             Some(RecordType::A | RecordType::AAAA) => Answer::Resolve(name, lookup.shown.into()),
             _ if lookup.is_about_addresses() => Answer::Addresses(Vec::new()),
             _ => Answer::Forward,
         }
+    }
+
+    /// A real address may be another name's too, and the gateway must know which one it is serving.
+    fn placeholders_for(&self, name: Name, shown: &str) -> Answer {
+        Answer::Addresses(self.judge.placeholders.borrow_mut().look_up(name, shown, None).0.into())
     }
 
     fn asker(&self, lookup: &Lookup<'_>) -> Culprit {

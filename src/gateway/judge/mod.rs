@@ -2,6 +2,7 @@
 
 mod background;
 mod claims;
+mod http;
 mod network_sweep;
 mod targets;
 
@@ -43,7 +44,8 @@ pub struct Attempt {
 }
 
 /// How the tests learn that they may not go on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the policy denies it")]
 pub enum Refusal {
     Refused,
     Silence,
@@ -51,7 +53,14 @@ pub enum Refusal {
 
 impl From<Refusal> for io::Error {
     fn from(refusal: Refusal) -> Self {
-        if refusal == Refusal::Silence { io::ErrorKind::TimedOut } else { io::ErrorKind::ConnectionRefused }.into()
+        let kind = if refusal == Refusal::Silence { io::ErrorKind::TimedOut } else { io::ErrorKind::ConnectionRefused };
+        Self::new(kind, refusal)
+    }
+}
+
+impl Refusal {
+    pub fn is_cause_of(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
     }
 }
 
@@ -104,7 +113,12 @@ impl Judge {
 
     /// Returns the attempt if it may go on. Otherwise the caller refuses it.
     pub fn admit(&self, transport: Transport, flow: Flow) -> Result<Attempt, Refusal> {
-        let (to, mut attempt) = (flow.to, self.attempt(transport, flow));
+        let attempt = self.attempt(transport, flow);
+        self.admit_as_http(&attempt).unwrap_or_else(|| self.admit_attempt(attempt))
+    }
+
+    fn admit_attempt(&self, mut attempt: Attempt) -> Result<Attempt, Refusal> {
+        let (transport, to) = (attempt.transport, attempt.flow.to);
         let decision = self.policy.judge(&attempt.target);
         let is_exposed = transport == Transport::Tcp && self.policy.expose.iter().any(|port| port.takes(to));
         let is_own = OWN_ADDRESSES.contains(&to.ip()) || (is_exposed && to.ip().is_loopback());
@@ -175,8 +189,7 @@ impl Judge {
             }
             Some((_, decision)) => self.deny(attempt, &decision.reason),
             None => {
-                tracing::debug!("{} has no address", attempt.shown);
-                Refusal::Refused
+                return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "its name has no address"));
             }
         };
         Err(refusal.into())
@@ -232,6 +245,9 @@ impl Judge {
                 finding.with_fix(format!("Mock this call: it goes to {it}. If it must, {opener}"))
             }
             (Reason::Closed(_), None) => finding.with_fix(format!("Mock this call: it goes to {reason}.")),
+            _ if attempt.transport == Transport::Tcp && [80, 443].contains(&attempt.target.port) => {
+                finding.with_policy_fix(PolicyFix::add(Key::NetworkAllow, target), http::WAYS_TO_GREEN)
+            }
             _ => finding
                 .with_policy_fix(PolicyFix::add(Key::NetworkAllow, target), "Mock this call, or add {value} to {key}."),
         };

@@ -1,9 +1,15 @@
 //! Plain HTTP through a proxy that gives no tunnel to its port: each request is rewritten for the proxy.
 
 use std::io;
+use std::pin::Pin;
 use std::rc::Rc;
+use std::task::{Context, Poll, ready};
 
+use http::HeaderValue;
 use policy::Target;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedReadHalf;
 use wire::sniff::Piece;
 
 use super::settings::Proxy;
@@ -20,6 +26,10 @@ impl Forwarding {
     pub(super) fn new(proxy: &Proxy, target: &Target, place: Rc<()>) -> Self {
         let origin = if target.port == 80 { format!("http://{}", target.host) } else { format!("http://{target}") };
         Self { origin, authorization: proxy.authorization(), _place: place }
+    }
+
+    pub fn credentials(&self) -> Option<HeaderValue> {
+        self.authorization.split_once(": ")?.1.trim_end().parse().ok()
     }
 
     /// Nothing, if this is no request that the proxy may read.
@@ -42,6 +52,22 @@ impl EchoGuard {
         let token = proxy.credentials.as_deref()?;
         let part = token.split(['+', '/', '=']).max_by_key(|part| part.len()).filter(|part| part.len() >= 8);
         Some(Self { needle: part.unwrap_or(token).into(), tail: Vec::new() })
+    }
+
+    /// For a connection that is read rather than spliced.
+    pub fn around(self, stream: TcpStream) -> impl AsyncRead + AsyncWrite + Unpin {
+        let (reader, writer) = stream.into_split();
+        tokio::io::join(Guarded(reader, self), writer)
+    }
+}
+
+struct Guarded(OwnedReadHalf, EchoGuard);
+
+impl AsyncRead for Guarded {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let before = into.filled().len();
+        ready!(Pin::new(&mut self.0).poll_read(context, into))?;
+        Poll::Ready(self.1.look(&into.filled()[before..]).map(drop))
     }
 }
 

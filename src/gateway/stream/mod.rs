@@ -10,10 +10,12 @@ mod splice;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
+use policy::Handling;
 use tokio::net::TcpStream;
 
 use super::dial::Dialled;
 use super::drain::{Deliveries, Delivery};
+use super::http;
 use super::judge::{Attempt, Judge};
 use super::proxy::EchoGuard;
 use crate::trace::OrTrace;
@@ -38,14 +40,28 @@ impl Upstream {
 }
 
 pub struct Pipeline {
+    judge: Rc<Judge>,
+    http: Option<Rc<http::Server>>,
     inspector: Inspector,
     postgres: postgres::Gate,
     pipes: Pipes,
 }
 
 impl Pipeline {
-    pub fn new(judge: Rc<Judge>, inspector: Inspector, guarded: Vec<Rc<dyn GuardedServer>>) -> Self {
-        Self { inspector, postgres: postgres::Gate::new(judge, guarded), pipes: Pipes::default() }
+    pub fn new(
+        judge: Rc<Judge>,
+        inspector: Inspector,
+        guarded: Vec<Rc<dyn GuardedServer>>,
+        http: Option<Rc<http::Server>>,
+    ) -> Self {
+        Self { postgres: postgres::Gate::new(judge.clone(), guarded), judge, http, inspector, pipes: Pipes::default() }
+    }
+
+    pub async fn serve_http(&self, client: TcpStream, attempt: Attempt, handling: Handling, delivery: Delivery) {
+        // There is a server whenever the policy has a handling for anything.
+        if let Some(server) = &self.http {
+            Box::pin(server.serve(client, attempt, handling, delivery)).await;
+        }
     }
 
     pub fn upstream(&self, attempt: &Attempt, Dialled { stream, way, echo_guard }: Dialled) -> Upstream {
@@ -57,6 +73,12 @@ impl Pipeline {
     /// The rest is spliced, past the filters, which see the bytes while those wait in the socket.
     pub async fn run(&self, mut client: TcpStream, upstream: Upstream, delivery: Delivery) {
         let Upstream { mut stream, attempt, mut inspection, mut echo_guard } = upstream;
+        if self.judge.policy.handling(&attempt.target) == Some(Handling::Open)
+            && http::begins_https(&client, &stream).await
+        {
+            drop(stream);
+            return self.serve_http(client, *attempt, Handling::Open, delivery).await;
+        }
         let rest = self.postgres.serve(&attempt, [&mut client, &mut stream], &mut inspection, delivery);
         let Some(delivery) = rest.await else { return };
         let shown = { attempt }.shown;

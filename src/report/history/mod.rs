@@ -11,7 +11,7 @@ use policy::finding::Finding;
 use serde::Serialize;
 
 use super::folder::{EVENTS, REPORT};
-use super::{Command, Reached, ReadError, RecordedPolicy, Report, TestFile, Verdict, read};
+use super::{Command, Reached, ReadError, RecordedPolicy, Report, Requested, TestFile, Verdict, read};
 use crate::events::TestState;
 pub use query::Query;
 
@@ -42,6 +42,7 @@ pub struct Run {
     pub tests: Vec<Test>,
     pub findings: Vec<Finding>,
     pub reached: Vec<Reached>,
+    pub requests: Vec<Requested>,
     /// Findings that name no test, and so may or may not be of the tests asked about.
     pub unattributed_findings: u64,
 }
@@ -128,7 +129,9 @@ fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn narrow(folder: String, verdict: Option<Verdict>, report: Report, tests: Vec<Test>, query: &Query) -> Option<Run> {
-    let Report { started, commit, command, policy, test_files: mut files, mut findings, mut reached, .. } = report;
+    let Report {
+        started, commit, command, policy, test_files: mut files, mut findings, mut reached, mut requests, ..
+    } = report;
     let mut unattributed_findings = 0;
     if !query.is_open() {
         let named: BTreeSet<&str> = tests.iter().map(|test| test.test.as_str()).collect();
@@ -140,12 +143,13 @@ fn narrow(folder: String, verdict: Option<Verdict>, report: Report, tests: Vec<T
             .retain(|it| it.test.as_deref().is_some_and(is_wanted) || it.file.as_deref().is_some_and(is_wanted_file));
         unattributed_findings = all_unnamed - unnamed(&findings);
         reached.retain(|reached| reached.test.as_deref().is_some_and(is_wanted));
+        requests.retain(|request| request.test.as_deref().is_some_and(is_wanted));
 
         let homes: BTreeSet<&str> = tests.iter().filter_map(|test| test.file.as_deref()).collect();
         files.retain(|file| is_wanted_file(&file.path) || homes.contains(file.path.as_str()));
         // A finding with a file and no line is about a file that was changed, not one that ran.
         let shows_a_run = findings.iter().any(|finding| finding.test.is_some() || finding.line.is_some());
-        if files.is_empty() && tests.is_empty() && reached.is_empty() && !shows_a_run {
+        if files.is_empty() && tests.is_empty() && reached.is_empty() && requests.is_empty() && !shows_a_run {
             return None;
         }
     }
@@ -160,6 +164,7 @@ fn narrow(folder: String, verdict: Option<Verdict>, report: Report, tests: Vec<T
         tests,
         findings,
         reached,
+        requests,
         unattributed_findings,
     })
 }

@@ -114,6 +114,6 @@ fn refusal(finding: &Finding, test_file: Option<&str>) -> String {
     format!("{icon}\u{a0}{}{}<br><sub>{detail}</sub>", code(&finding.subject), times(finding.count))
 }
 
-fn times(count: u64) -> String {
+pub fn times(count: u64) -> String {
     if count > 1 { format!("\u{a0}×{count}") } else { String::new() }
 }

@@ -3,7 +3,7 @@
 use super::{culprit, level_name, place};
 use crate::report::history::{History, Query, Run};
 use crate::report::text::{counted, visible};
-use crate::report::{Command, FileOrigin, TestFile, Verdict};
+use crate::report::{Command, FileOrigin, Requested, TestFile, Verdict};
 
 const LINE_BYTES: usize = 2000;
 
@@ -42,6 +42,10 @@ fn rows(run: &Run) -> Vec<(&'static str, String)> {
     for reached in &run.reached {
         let from = reached.test.as_ref().map(|test| format!(" in {test}")).unwrap_or_default();
         rows.push(("  reached", format!("{} ({}){from}", reached.target, counted(reached.count, "time"))));
+    }
+    for Requested { test, request, source, count } in &run.requests {
+        let from = test.as_ref().map(|test| format!(" in {test}")).unwrap_or_default();
+        rows.push(("  request", format!("{request} ({}, {}){from}", source.name(), counted(*count, "time"))));
     }
     for finding in &run.findings {
         let mut text = format!("{} {}: {}", level_name(finding.level), finding.rule, finding.subject);

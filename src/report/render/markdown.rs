@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use policy::finding::{Finding, Level, Rule};
 
 use super::escape::{code, fenced, prose};
-use super::{by_test, controls, culprit, doubt, headline, level_name, place, ranked, removed_variables, some_of};
+use super::{
+    by_test, controls, culprit, doubt, headline, level_name, place, ranked, removed_variables, requests, some_of,
+};
 use crate::report::text::{counted, shorten};
 use crate::report::{Control, Report, Verdict};
 
 /// Kept free for the sentence that says what was cut.
 const CUT_NOTICE_BYTES: usize = 140;
-/// Kept free for the tags of the two folded sections.
-const FOLD_BYTES: usize = 200;
+/// Kept free for the tags of the three folded sections.
+const FOLD_BYTES: usize = 260;
 const SHORT_HASH: usize = 12;
 
 /// At most `max_bytes` long. Only whole blocks are left out, so a cut never opens a code span.
@@ -33,6 +35,7 @@ pub fn markdown(report: &Report, max_bytes: usize) -> String {
     room.bytes += reserved;
     let remarks: String = remarks.into_iter().filter_map(|block| room.take(block)).collect();
     let details: String = details.into_iter().filter_map(|block| room.take(block)).collect();
+    let requests: String = requests::blocks(&report.requests).filter_map(|block| room.take(block)).collect();
 
     let cut = match (report.findings.len() - listed) as u64 {
         0 if !room.refused => String::new(),
@@ -42,7 +45,9 @@ pub fn markdown(report: &Report, max_bytes: usize) -> String {
         }
     };
     let (tabled, details) = (folded("The table's findings in full", &tabled), folded("About this run", &details));
-    shorten(&[title, alerts, table.text, open, cut, remarks, tabled, details].concat(), max_bytes).into_owned()
+    let requests = folded("Each test's HTTP requests", &requests);
+    shorten(&[title, alerts, table.text, open, cut, remarks, tabled, requests, details].concat(), max_bytes)
+        .into_owned()
 }
 
 fn folded(title: &str, body: &str) -> String {

@@ -4,6 +4,7 @@ mod by_test;
 mod escape;
 mod history;
 mod markdown;
+mod requests;
 mod sarif;
 mod terminal;
 

@@ -25,15 +25,18 @@ fn base64_forms(secret: &[u8], forms: &mut Vec<Vec<u8>>) {
         forms.extend(alone[..secret.len() / 3 * 4].chunks(BASE64_COLUMNS).map(Vec::from));
     }
     forms.push(alone);
-    for offset in 0..3usize {
-        // Inside longer data, only these characters depend on the secret alone.
-        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], secret].concat()).into_bytes();
-        let core = &encoded[(offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6];
+    for core in (0..3).map(|offset| base64_core(secret, offset)) {
         if core.iter().any(|byte| b"+/".contains(byte)) {
             forms.push(core.iter().map(|&byte| url_safe(byte)).collect());
         }
-        forms.push(core.into());
+        forms.push(core);
     }
+}
+
+/// Inside longer data, only these characters depend on the secret alone.
+fn base64_core(secret: &[u8], offset: usize) -> Vec<u8> {
+    let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], secret].concat()).into_bytes();
+    encoded.get((offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6).unwrap_or_default().into()
 }
 
 fn url_safe(base64: u8) -> u8 {
@@ -77,4 +80,19 @@ fn json_forms(secret: &str, forms: &mut Vec<Vec<u8>>) {
     };
     let all = [plain.into(), plain.replace('/', "\\/"), escaping(|c| !c.is_ascii()), escaping(|c| "<>&".contains(c))];
     forms.extend(all.map(String::into_bytes));
+}
+
+/// Each form of `one`, beside the same form of `other`. There may be repeats.
+pub fn paired_forms(one: &str, other: &str) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<> {
+    let [one, other] = [one, other].map(|text| {
+        let mut forms = vec![text.into(), data_encoding::HEXLOWER.encode(text.as_bytes()).into_bytes()];
+        url_forms(text, &mut forms);
+        json_forms(text, &mut forms);
+        let cores = (0..3).map(|offset| base64_core(text.as_bytes(), offset));
+        for form in cores.chain([STANDARD.encode(text).into_bytes()]) {
+            forms.extend([form.iter().map(|&byte| url_safe(byte)).collect(), form]);
+        }
+        forms
+    });
+    one.into_iter().zip(other)
 }

@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::values;
+pub(super) use encodings::paired_forms;
 pub(super) use literals::Literals;
 pub(super) use shapes::Shape;
 use shortened::Shortened;

@@ -10,10 +10,12 @@ mod ports;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Display;
+
 use serde_json::json;
 
 pub use self::pods::Pods;
-use super::{Host, Mode, NetworkPolicy};
+use super::{Host, HttpPolicy, Key, Mode, NetworkPolicy};
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -48,6 +50,7 @@ pub fn export(mut network: NetworkPolicy, format: Format, pods: &Pods) -> Result
             warnings.push(format!("the deny rule {rule} cannot be expressed: a pod's own loopback is always open"));
         }
     }
+    warnings.extend(about_http(&network.http));
     let allowed = addresses::allowed(&network, &mut warnings);
     let (version, kind, spec) = match format {
         Format::Kubernetes => {
@@ -60,4 +63,18 @@ pub fn export(mut network: NetworkPolicy, format: Format, pods: &Pods) -> Result
     let manifest = json!({"apiVersion": version, "kind": kind, "metadata": pods.metadata(), "spec": spec});
     let manifest = serde_saphyr::to_string(&manifest).map_err(|error| format!("cannot write the manifest: {error}"))?;
     Ok(Export { manifest, warnings })
+}
+
+/// All of these need the gateway to decrypt, so none opens anything in a cluster.
+fn about_http(http: &HttpPolicy) -> Vec<String> {
+    let left_out =
+        |key: Key, value: &dyn Display, why: &str| format!("{value} of {} cannot be enforced: {why}", key.path());
+    let closed = "the manifest judges no method or path, so the rule opens nothing";
+    let rules = http.rules.iter().map(|rule| left_out(Key::NetworkHttp, &rule.value, closed));
+    let stubs =
+        http.stubs.iter().map(|stub| left_out(Key::NetworkStubs, &stub.value, "a cluster redirects no request"));
+    let replays = "a cluster answers no request";
+    let recordings = http.recordings.iter().map(|folder| left_out(Key::NetworkRecordings, &folder.display(), replays));
+    let keys = http.injections.iter().map(|key| left_out(Key::EnvInject, &key.value, "a cluster adds no key"));
+    rules.chain(stubs).chain(recordings).chain(keys).collect()
 }

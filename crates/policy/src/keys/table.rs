@@ -7,10 +7,11 @@ use super::Item::{Choice, Count, Duration, Number, Path, Pattern, Size, Switch, 
 use super::Narrow::{Always, Free, WhereNamed};
 use super::{Declaration, Flag, Group, words};
 use crate::describe::{path, patterns, plain, size, spelled, variables};
+use crate::http::Injection;
 use crate::layer::{assignment, variable_pattern};
 use crate::overlap::{names_cover, paths_cover};
 use crate::paths::{self, Reach};
-use crate::{Backend, Database, Exposure, FailOn, Mode, NetRule, Preset, WorkspaceMode};
+use crate::{Backend, Database, Exposure, FailOn, Mode, NetRule, Preset, Setting, Stub, WorkspaceMode};
 use crate::{backend, database, format_duration, format_size, units};
 
 /// Turns each `Name = Declaration { .. }` into `Key::Name`, so that no key exists without all of its parts.
@@ -121,11 +122,47 @@ keys!(
         form: List(Text),
         read: |policy, given| given.list(str::parse).map(|it| policy.network.drop.extend(it)),
         show: |policy| plain(&policy.network.drop),
+        narrow: WhereNamed(|it, own, bound| it.drop_rules(&mut own.network, &bound.network)),
+    },
+    NetworkHttp = Declaration {
+        path: "network.http",
+        about: "HTTP requests to allow, as in GET,HEAD https://api.example.com/v1/**.",
+        option: Flag {
+            name: "allow-http",
+            value_name: "METHOD URL",
+            help: "Allow just these requests, as in 'GET,HEAD https://api.example.com/v1/**'",
+            heading: Some("HTTP"),
+            group: Group::Reach,
+        },
+        form: List(Text),
+        read: |policy, given| given.list(str::parse).map(|it| policy.network.http.rules.extend(it)),
+        show: |policy| plain(&policy.network.http.rules),
+        narrow: Always(|it, own, bound| it.http_rules(own, bound)),
+    },
+    NetworkStubs = Declaration {
+        path: "network.stubs",
+        about: "For each host, the URL of a mock that gets its HTTP and HTTPS requests.",
+        option: Flag {
+            name: "stub-net",
+            value_name: "HOST[:PORT]=URL",
+            help: "Send a host's HTTP and HTTPS requests to the mock at this URL",
+            heading: Some("HTTP"),
+            group: Group::Reach,
+        },
+        form: Map,
+        read: |policy, given| {
+            for stub in given.list(str::parse::<Stub>)? {
+                policy.network.http.stubs.retain(|earlier| earlier.hosts != stub.hosts);
+                policy.network.http.stubs.push(stub);
+            }
+            Ok(())
+        },
+        show: |policy| plain(&policy.network.http.stubs),
         narrow: WhereNamed(|it, own, bound| it.permissions(
-            &mut own.network.drop,
-            &bound.network.drop,
-            NetRule::covers,
-            NetRule::to_string
+            &mut own.network.http.stubs,
+            &bound.network.http.stubs,
+            Stub::covers,
+            Stub::to_string
         )),
     },
     NetworkExpose = Declaration {
@@ -147,6 +184,21 @@ keys!(
             Exposure::covers,
             Exposure::to_string
         )),
+    },
+    NetworkRecordings = Declaration {
+        path: "network.recordings",
+        about: "A folder of HAR files in the checkout. A host that they name is answered from them.",
+        option: Flag {
+            name: "recordings",
+            value_name: "DIR",
+            help: "Answer the hosts that this folder's HAR files name from those files, with no network",
+            heading: Some("HTTP"),
+            group: Group::Reach,
+        },
+        form: One(Path),
+        read: |policy, given| given.single(paths::path).map(|it| policy.network.http.recordings = Some(it)),
+        show: |policy| spelled(&policy.network.http.recordings, |it| path(it)),
+        narrow: Free,
     },
     EnvAllow = Declaration {
         path: "env.allow",
@@ -208,6 +260,27 @@ keys!(
         read: |policy, given| given.add_to(&mut policy.env.decoy, variable_pattern),
         show: |policy| patterns(&policy.env.decoy),
         narrow: WhereNamed(|it, own, bound| it.decoys(&mut own.env, &bound.env)),
+    },
+    EnvInject = Declaration {
+        path: "env.inject",
+        about: "For each variable, the host whose HTTPS requests get its real value. The tests get a decoy.",
+        option: Flag {
+            name: "inject-secret",
+            value_name: "NAME=HOST",
+            help: "Give the tests a decoy, and put the real value in the headers of allowed HTTPS requests to HOST",
+            heading: Some("HTTP"),
+            group: Group::Scan,
+        },
+        form: Map,
+        read: |policy, given| {
+            for Setting { value, origin } in given.list(Injection::parse)? {
+                let each = value.into_iter().map(|value| Setting { value, origin: origin.clone() });
+                policy.network.http.injections.extend(each);
+            }
+            Ok(())
+        },
+        show: |policy| Injection::by_variable(&policy.network.http.injections),
+        narrow: Always(|it, own, bound| it.injections(own, bound)),
     },
     FilesWorkspace = Declaration {
         path: "files.workspace",

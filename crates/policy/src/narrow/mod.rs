@@ -36,7 +36,7 @@ impl Display for Widening {
 pub(super) struct Narrowing<'a> {
     key: Key,
     /// The policy before any key was narrowed.
-    asked: &'a Policy,
+    pub asked: &'a Policy,
     found: &'a mut Vec<Widening>,
     failure: Option<Invalid>,
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{Narrowing, Widening};
 use crate::model::EnvPolicy;
 use crate::overlap::{folder_covers, names_cover};
-use crate::{Backend, Database, FilesPolicy, Key, NetworkPolicy, Origin, Policy, Setting};
+use crate::{Backend, Database, FilesPolicy, Key, NetRule, NetworkPolicy, Origin, Policy, Setting};
 
 impl Narrowing<'_> {
     /// A preset allows things too, so both presets count, as they were asked for.
@@ -13,6 +13,13 @@ impl Narrowing<'_> {
         let excess = own.allow.iter().filter(|rule| !bound.grants(rule));
         excess.for_each(|rule| self.report(rule.to_string(), &rule.origin));
         own.allow = self.asked.network.allowed_by_both(bound);
+    }
+
+    /// A rule quietens a finding. It also denies, so it stays where something would open its targets without it.
+    pub fn drop_rules(&mut self, own: &mut NetworkPolicy, bound: &NetworkPolicy) {
+        self.permissions(&mut own.drop, &bound.drop, NetRule::covers, NetRule::to_string);
+        let shadowing = Vec::from_iter(bound.drop.iter().filter(|rule| self.asked.network.may_open(rule)).cloned());
+        self.restrictions(&mut own.drop, &shadowing, NetRule::covers);
     }
 
     /// An entry stands in for a real value, which would show through if it went while the name is allowed.

@@ -1,0 +1,101 @@
+"""An HTTPS API on the far side, under an authority that the runner trusts, and a stub on the runner."""
+
+import http.server
+import json
+import subprocess
+import types
+from pathlib import Path
+
+import pytest
+
+from harness.far_side import ip
+from harness.servers import tcp_server
+
+ADDRESS = "198.51.100.44"
+CLIENT = """
+import urllib.error, urllib.request
+API = "https://api.bank.example"
+def call(method, url, body=None, **headers):
+    try:
+        text = urllib.request.urlopen(urllib.request.Request(url, body, headers, method=method), timeout=20).read()
+        return json.loads(text) if text.startswith(b"{") else text.decode()
+    except urllib.error.HTTPError as error:
+        return error.code
+    except OSError:
+        return "failed"
+def connect(host="api.bank.example", port=443, name=None):
+    import ssl
+    context = ssl.create_default_context()
+    context.check_hostname = name is None
+    return context.wrap_socket(socket.create_connection((host, port), 20), server_hostname=name or host)
+def statuses(peer, text):
+    import re
+    peer.sendall(text.encode() + b"GET /v1/end HTTP/1.0\\r\\n\\r\\n")
+    replies = b""
+    while isinstance(more := attempt(peer.recv, 65536), bytes) and more:
+        replies += more
+    return [int(status) for status in re.findall(rb"HTTP/1.. (\\d+)", replies)]
+"""
+
+
+@pytest.fixture(scope="session")
+def bank_server(network):
+    folder = Path("/run/lab/bank")
+    folder.mkdir()
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    leaf = "-addext subjectAltName=DNS:api.bank.example -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key"
+    for rest in ["-subj /CN=lab -keyout ca.key -out ca.pem", f"-subj /CN=bank -keyout key -out cert {leaf}"]:
+        subprocess.run(f"{new} {rest}".split(), cwd=folder, check=True, capture_output=True)
+    with open("/etc/ssl/certs/ca-certificates.crt", "a") as bundle:
+        bundle.write((folder / "ca.pem").read_text())
+    ip(f"address add {ADDRESS} dev eth0\n", "-n", "far")
+    command = ["ip", "netns", "exec", "far", "node", Path(__file__).with_name("api.cjs"), ADDRESS, "key", "cert", "log"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
+        assert server.stdout.readline() == b"ready\n"
+        yield folder
+        server.kill()
+
+
+@pytest.fixture
+def bank(bank_server, far):
+    """api.bank.example, which api.cjs serves. logs.bank.example has the same address, and is not in the certificate."""
+    log = bank_server / "log"
+    log.write_text("")
+    far.names.update({"api.bank.example": ADDRESS, "logs.bank.example": ADDRESS})
+
+    def heard():
+        return [json.loads(line) for line in log.read_text().splitlines()]
+
+    return types.SimpleNamespace(
+        address=ADDRESS,
+        authority=bank_server / "ca.pem",
+        heard=heard,
+        lines=lambda: [f"{request['method']} {request['url']}" for request in heard()],
+    )
+
+
+@pytest.fixture
+def client(job):
+    """Like `job.probe`, with `call`, `connect` and `statuses` at hand."""
+    return lambda code: [*job.probe("")[:2], job.probe(CLIENT)[2] + job.probe(code)[2]]
+
+
+class Stub(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.heard.append((self.command, self.path, self.headers, body))
+        self.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 34\r\n\r\n')
+        self.wfile.write(b'{"id": "ch_1", "object": "charge"}')
+
+    do_POST = do_GET
+
+
+@pytest.fixture
+def stub():
+    """A mock on the runner's loopback. `heard` lists each request's method, path, headers and body."""
+    stub = types.SimpleNamespace(heard=[], handle=lambda peer: Stub(peer, None, stub))
+    with tcp_server(handle=stub.handle) as server:
+        stub.port, stub.url = server.port, f"http://localhost:{server.port}"
+        yield stub
