@@ -51,6 +51,10 @@ impl OwnDatabases for postgres::OwnDatabases {
         Box::pin(self.login(name).map_err(for_the_gate))
     }
 
+    fn stands_in_for_superuser(&self) -> bool {
+        self.has_superuser_routines()
+    }
+
     fn carry_out<'a>(
         &'a self,
         statement: &'a Statement,

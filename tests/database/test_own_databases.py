@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,9 @@ def test_what_rails_and_prisma_send(check, postgres, user, query):
         (shadow, "CREATE TABLE users ()", "done"),
         ("COPY", f'DROP DATABASE IF EXISTS "{shadow}" WITH (FORCE)', "done"),
         (shadow, COUNT, f'database "{shadow}" does not exist'),
+        # `migrate reset`, under Prisma's lock.
+        ("COPY", 'SELECT pg_advisory_lock(72707369); DROP SCHEMA "public" CASCADE; CREATE SCHEMA "public"', "done"),
+        ("COPY", 'CREATE TABLE "_prisma_migrations" (); ALTER TABLE "_prisma_migrations" DISABLE TRIGGER ALL', "done"),
     ]
     # `db:test:prepare` purges the very database in the URL, and then each worker its own.
     for name in "COPY", "COPY", "COPY-0":
@@ -108,6 +112,104 @@ def test_what_rails_and_prisma_send(check, postgres, user, query):
             (name, "CREATE TABLE users ()", "done"),
         ]
     check(steps, url=postgres.url(user=user) + query)
+
+
+KEYS = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (a int REFERENCES a)"
+# As Rails 7 and 8 verify fixtures. The distribution's ActiveRecord is older.
+VERIFY = """
+do $$ declare r record; BEGIN
+FOR r IN (SELECT FORMAT(
+    'UPDATE %spg_constraint SET convalidated=false WHERE conname = ''%%1$I'';
+     ALTER TABLE %%2$I VALIDATE CONSTRAINT %%1$I;',
+    constraint_name, table_name) AS it FROM information_schema.table_constraints WHERE constraint_type = 'FOREIGN KEY')
+LOOP EXECUTE (r.it); END LOOP; END; $$;
+"""
+UNVALIDATE_ALL = """SELECT contain_tests_unvalidate(oid) FROM pg_constraint;
+                    SELECT count(*) FROM pg_constraint WHERE NOT convalidated"""
+ORPHAN, DANGLING = "INSERT INTO b VALUES (7)", "23503"
+
+
+def test_activerecords_fixtures_with_foreign_keys(job, postgres):
+    job.write("fixtures/authors.yml", "ann:\n  book: tale\n")
+    job.write("fixtures/books.yml", "tale:\n  author: ann\n")
+    job.write(
+        "load.rb",
+        """\
+        require "active_record"
+        require "active_record/fixtures"
+        class Author < ActiveRecord::Base; belongs_to :book; end
+        class Book < ActiveRecord::Base; belongs_to :author; end
+        ActiveRecord::Base.establish_connection
+        ActiveRecord::Base.connection.create_database("worker")
+        [ENV["DATABASE_URL"], ENV["DATABASE_URL"].sub(/\\w+$/, "worker")].each do |url|
+          ActiveRecord::Base.establish_connection(url)
+          db = ActiveRecord::Base.connection
+          # Enough that their names fill more than the gate's buffer.
+          150.times { |n| db.create_table("filler_#{n}_#{"x" * 30}") }
+          db.create_table(:authors) { |t| t.references :book }
+          db.create_table(:books) { |t| t.references :author, foreign_key: true }
+          db.add_foreign_key :authors, :books
+          ActiveRecord::FixtureSet.reset_cache
+          ActiveRecord::FixtureSet.create_fixtures("fixtures", %w[authors books], authors: Author, books: Book)
+          orphan = Book.create(author_id: 7) rescue $!
+          puts "#{Author.first.book.author == Author.first} #{orphan.class}"
+        end
+        """,
+    )
+    run = job.contain(["ruby", "load.rb"], *DATABASE, env={"DATABASE_URL": postgres.url()})
+    assert (run.code, run.text.count("true ActiveRecord::InvalidForeignKey")) == (0, 2), run
+
+
+def test_foreign_keys_are_turned_off_and_verified(check, postgres):
+    postgres.sql(KEYS)
+    steps = [("postgres", "CREATE DATABASE clone TEMPLATE COPY", "done")]
+    steps += [("clone", "CREATE DATABASE second TEMPLATE template0", "done"), ("second", KEYS, "done")]
+    steps += [("postgres", "CREATE DATABASE third TEMPLATE second", "done")]
+    for name, schema in ("COPY", "pg_catalog."), ("clone", ""), ("third", ""):
+        steps += [
+            (name, VERIFY % schema, "done"),
+            (name, "BEGIN; ALTER TABLE b DISABLE TRIGGER ALL; ROLLBACK; " + ORPHAN, DANGLING),
+            (
+                name,
+                f"alter table only public.B disable trigger all; {ORPHAN}; ALTER TABLE b ENABLE TRIGGER ALL",
+                "done",
+            ),
+            (name, ORPHAN, DANGLING),
+            (name, VERIFY % schema, DANGLING),
+            (name, f"SET session_replication_role = 'replica'; {ORPHAN}; SELECT count(*) FROM b", 2),
+        ]
+    text = "; ALTER TABLE b DISABLE TRIGGER ALL;"
+    steps += [
+        ("COPY", f"SELECT '{text}'", text),
+        ("COPY", "ALTER TABLE c DISABLE TRIGGER ALL", NO_TABLE),
+        ("COPY", "ALTER TABLE IF EXISTS c DISABLE TRIGGER ALL", "done"),
+    ]
+    check(steps)
+    assert postgres.sql("TABLE b") == postgres.sql("TABLE pg_parameter_acl") == []
+
+
+def test_that_gives_no_other_right_of_a_superuser(check, postgres):
+    postgres.sql(KEYS)
+    check(
+        [
+            ("COPY", "SHOW is_superuser", "off"),
+            ("COPY", "SET session_preload_libraries = ''", NO_RIGHT),
+            ("COPY", "UPDATE pg_constraint SET convalidated=false WHERE true", NO_RIGHT),
+            ("COPY", "DROP PROCEDURE contain_tests_switch_triggers", NO_RIGHT),
+            ("COPY", UNVALIDATE_ALL, 1),
+        ]
+    )
+
+
+def test_an_account_that_is_no_superuser_lends_no_such_right(check, postgres):
+    postgres.sql(f"CREATE ROLE app LOGIN CREATEDB CREATEROLE PASSWORD '{PASSWORD}'; {KEYS}")
+    postgres.sql("GRANT SELECT ON ALL TABLES IN SCHEMA public TO app; GRANT SELECT ON users_id_seq TO app")
+    steps = [
+        ("COPY", "ALTER TABLE b DISABLE TRIGGER ALL", NO_RIGHT),
+        ("COPY", "SET session_replication_role = replica", NO_RIGHT),
+        ("COPY", "ALTER TABLE users DISABLE TRIGGER ALL", "done"),
+    ]
+    check(steps, url=postgres.url(user="app"))
 
 
 def test_a_login_to_postgres_goes_to_the_copy_even_if_that_is_the_shared_database(check, postgres):
@@ -169,6 +271,7 @@ def test_no_other_database_is_reached(check, postgres):
 
 def test_read_only_mode_gives_no_databases(check):
     steps = [("shared", "CREATE DATABASE a", "25006"), ("postgres", COUNT, "denied")]
+    steps += [("shared", "SET session_replication_role = replica", NO_RIGHT)]
     check(steps, "--database-mode", "read-only", denied=["postgres"])
 
 
@@ -277,13 +380,36 @@ CREATE FUNCTION timescaledb_post_restore() RETURNS void LANGUAGE plpgsql AS
 """
 
 
-def test_timescaledb_is_restored_as_its_manual_says(check, start, postgres):
-    real, ours = Path("/usr/share/postgresql", postgres.programs.parent.name, "extension"), postgres.folder / "more"
+@contextmanager
+def extension(postgres, name, script):
+    """Offers it to the server, in the lab's own mount namespace."""
+    real, ours = Path("/usr/share/postgresql", postgres.programs.parent.name, "extension"), postgres.folder / name
     shutil.copytree(real, ours)
-    (ours / "timescaledb.control").write_text("default_version = '2'\ntrusted = true\n")
-    (ours / "timescaledb--2.sql").write_text(TIMESCALE)
+    (ours / f"{name}.control").write_text("default_version = '2'\ntrusted = true\n")
+    (ours / f"{name}--2.sql").write_text(script)
     subprocess.run(["mount", "--bind", ours, real], check=True)
     try:
+        yield
+    finally:
+        subprocess.run(["umount", real], check=True)
+
+
+def test_an_extensions_tables_keep_their_keys_and_do_not_stop_fixtures(check, postgres):
+    script = f"{KEYS}; CREATE TABLE plain (); SELECT pg_extension_config_dump('b', '')"
+    with extension(postgres, "maps", script):
+        postgres.sql("CREATE EXTENSION maps")
+        check(
+            [
+                ("COPY", "ALTER TABLE plain DISABLE TRIGGER ALL", "done"),
+                ("COPY", "ALTER TABLE b DISABLE TRIGGER ALL", NO_RIGHT),
+                ("COPY", VERIFY % "", "done"),
+                ("COPY", UNVALIDATE_ALL, 0),
+            ]
+        )
+
+
+def test_timescaledb_is_restored_as_its_manual_says(check, start, postgres):
+    with extension(postgres, "timescaledb", TIMESCALE):
         postgres.sql("""CREATE EXTENSION timescaledb; INSERT INTO bgw_job VALUES (1000, 'postgres');
                         CREATE TABLE _timescaledb_internal.chunk AS SELECT 7""")
         check(
@@ -295,5 +421,3 @@ def test_timescaledb_is_restored_as_its_manual_says(check, start, postgres):
             ]
         )
         assert "does not work with TimescaleDB" in start([], "--database-reset", "test").wait().report["error"]
-    finally:
-        subprocess.run(["umount", real], check=True)

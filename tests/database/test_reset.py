@@ -48,6 +48,7 @@ ROW_CHANGES = [
     "INSERT INTO orders (buyer) VALUES (3); UPDATE orders SET buyer = 2; DELETE FROM orders WHERE id = 3",
     'INSERT INTO "Back Office".notes VALUES (\'INSERT\'); TRUNCATE users, "Back Office".notes RESTART IDENTITY CASCADE',
     "UPDATE parts SET n = 2",
+    "SET session_replication_role = replica; DELETE FROM users; TRUNCATE parts; RESET session_replication_role",
     "INSERT INTO users SELECT FROM generate_series(1, 9000)",
     "SELECT nextval('tickets'), setval('users_id_seq', 50)",
     "CREATE TEMP TABLE scratch (n serial); DROP TABLE scratch; SELECT setval('tickets', 7, false)",
@@ -55,6 +56,8 @@ ROW_CHANGES = [
 SCHEMA_CHANGES = [
     "DROP TABLE users CASCADE",
     "ALTER TABLE orders DISABLE TRIGGER USER; DELETE FROM orders",
+    "ALTER TABLE users DISABLE TRIGGER ALL; DELETE FROM users",
+    "SET session_replication_role = replica; DROP VIEW cheap; RESET session_replication_role",
     "CREATE SCHEMA new; CREATE TABLE new.t (); CREATE TYPE pair AS (a int); CREATE TABLE t (p pair)",
     "DROP SCHEMA \"Back Office\" CASCADE; ALTER TYPE mood RENAME VALUE 'calm' TO 'still'",
     "DELETE FROM users WHERE id = 1; INSERT INTO users VALUES (9) | VACUUM FULL users",
@@ -130,6 +133,19 @@ def test_what_wider_fixtures_write_is_part_of_the_seed(job, postgres):
             assert users() == [1, 2, 3]
     """
     assert_passed(run_tests(job, postgres, tests), 4)
+
+
+def test_a_fixture_that_switches_triggers_leaves_the_reset_on(job, postgres):
+    tests = """
+        @pytest.fixture(scope="session", autouse=True)
+        def loaded():
+            sql("ALTER TABLE users DISABLE TRIGGER ALL; INSERT INTO users VALUES (9)")
+            sql("ALTER TABLE users ENABLE TRIGGER ALL; SET session_replication_role = replica")
+        @pytest.mark.parametrize("_", range(2))
+        def test_it(_):
+            assert len(sql("DELETE FROM users RETURNING id")) == 4
+    """
+    assert_passed(run_tests(job, postgres, tests), 2)
 
 
 def test_an_open_transaction_hangs_nothing(job, postgres):

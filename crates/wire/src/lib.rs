@@ -6,6 +6,7 @@ pub mod journal;
 pub mod packet;
 pub mod postgres;
 pub mod postgres_session;
+pub mod postgres_superuser;
 pub mod proxy;
 pub mod sniff;
 pub mod swap;

@@ -7,7 +7,7 @@ use crate::postgres::message;
 /// Longer messages pass unread.
 pub const LONGEST_READ: usize = 4 << 10;
 /// A message's kind and length.
-const HEAD: usize = 5;
+pub(crate) const HEAD: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Statement {
@@ -95,9 +95,9 @@ pub fn parse_statement(text: &str) -> Option<Statement> {
 
 /// The rest of a statement.
 #[derive(Clone, Copy)]
-struct Words<'a>(&'a str);
+pub(crate) struct Words<'a>(pub &'a str);
 
-impl Words<'_> {
+impl<'a> Words<'a> {
     /// Stops at a comment that does not end.
     fn skip_blanks(&mut self) {
         loop {
@@ -120,13 +120,13 @@ impl Words<'_> {
     }
 
     /// Moves past a keyword or a sign, if it comes next.
-    fn take(&mut self, wanted: &str) -> bool {
+    pub fn take(&mut self, wanted: &str) -> bool {
         self.skip_blanks();
         let next = self.0.split_at_checked(self.bare_length().max(1));
         next.filter(|(word, _)| word.eq_ignore_ascii_case(wanted)).map(|(_, rest)| self.0 = rest).is_some()
     }
 
-    fn take_all(&mut self, wanted: &[&str]) -> bool {
+    pub fn take_all(&mut self, wanted: &[&str]) -> bool {
         let mut ahead = *self;
         wanted.iter().all(|word| ahead.take(word)).then(|| *self = ahead).is_some()
     }
@@ -143,7 +143,7 @@ impl Words<'_> {
         (!parts.is_empty()).then(|| parts.join(&quote.to_string()))
     }
 
-    fn name(&mut self) -> Option<String> {
+    pub fn name(&mut self) -> Option<String> {
         let name = self.quoted('"').unwrap_or_else(|| {
             let (word, rest) = self.0.split_at(self.bare_length());
             self.0 = rest;
@@ -152,9 +152,45 @@ impl Words<'_> {
         Some(name).filter(|name| !name.is_empty())
     }
 
-    fn has_ended(mut self) -> bool {
+    pub fn has_ended(mut self) -> bool {
         while self.take(";") {}
         self.0.is_empty()
+    }
+
+    /// Moves past a statement and its semicolon, and returns both. Nothing if a quote or a comment does not end.
+    pub fn statement(&mut self) -> Option<&'a str> {
+        let whole = self.0;
+        while !self.take(";") && !self.0.is_empty() {
+            self.0 = match self.0.as_bytes() {
+                [b'/', b'*', ..] => return None,
+                [quote @ (b'\'' | b'"'), ..] => self.0[1..].split_once(char::from(*quote))?.1,
+                [b'e' | b'E', b'\'', ..] => after_escapes(&self.0[2..])?,
+                [b'$', ..] => after_dollars(self.0)?,
+                _ => &self.0[self.bare_length().max(1)..],
+            };
+        }
+        Some(&whole[..whole.len() - self.0.len()])
+    }
+}
+
+/// What follows the rest of a string in which a backslash escapes.
+fn after_escapes(text: &str) -> Option<&str> {
+    let mut place = 0;
+    loop {
+        match text.as_bytes().get(place..)? {
+            [b'\\', ..] | [b'\'', b'\'', ..] => place += 2,
+            [b'\'', ..] => return text.get(place + 1..),
+            _ => place += 1,
+        }
+    }
+}
+
+/// What follows a string such as `$tag$...$tag$`, or a parameter such as `$1`.
+fn after_dollars(text: &str) -> Option<&str> {
+    let after_name = text[1..].trim_start_matches(|it: char| it.is_ascii_alphanumeric() || it == '_' || !it.is_ascii());
+    match after_name.strip_prefix('$') {
+        Some(inner) => Some(inner.split_once(&text[..text.len() - inner.len()])?.1),
+        None => Some(after_name),
     }
 }
 

@@ -54,6 +54,8 @@ pub enum Refusal {
 pub trait OwnDatabases {
     /// The database to which a login to `name` goes.
     fn admit<'a>(&'a self, name: &'a str) -> LocalBoxFuture<'a, Result<String, Refusal>>;
+    /// Whether they have the routines that `wire::postgres_superuser` calls.
+    fn stands_in_for_superuser(&self) -> bool;
     /// Returns what the server must still run. `login` is what the session asked for, and what `admit` gave it.
     fn carry_out<'a>(
         &'a self,

@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use wire::postgres;
 use wire::postgres_session::{self as session, Message, Statement};
+use wire::postgres_superuser::{self as superuser, literal};
 
 use super::postgres_servers::{OwnDatabases, Refusal};
 use crate::gateway::Delivery;
@@ -40,11 +41,11 @@ impl<'a> Steward<'a> {
     /// What the server gets in place of a message, if that does not pass as it is.
     async fn serve(&mut self, message: Message<'_>, whole: &[u8]) -> Option<Vec<u8>> {
         match message {
-            Message::Other => None,
+            Message::Other => self.rewrite(whole),
             Message::Query(statement) => Some(session::query(&self.carry_out(&statement).await.unwrap_or_else(raise))),
             Message::Parse { prepared, statement } => {
                 self.prepared.remove(prepared);
-                let statement = statement?;
+                let Some(statement) = statement else { return self.rewrite(whole) };
                 // The unnamed statement only ever takes its own place.
                 self.prepared_bytes += if prepared.is_empty() { 0 } else { whole.len() };
                 let outcome = match self.prepared_bytes <= MOST_PREPARED_BYTES {
@@ -66,6 +67,10 @@ impl<'a> Steward<'a> {
         }
     }
 
+    fn rewrite(&self, whole: &[u8]) -> Option<Vec<u8>> {
+        self.databases.stands_in_for_superuser().then(|| superuser::rewrite_message(whole)).flatten()
+    }
+
     /// The statement that the server runs in its place, or an error's code and text.
     async fn carry_out(&self, statement: &Statement) -> Result<String, (String, String)> {
         match self.databases.carry_out(statement, &self.login).await {
@@ -82,10 +87,6 @@ fn raise((code, text): (String, String)) -> String {
         "DO {}",
         literal(&format!("BEGIN RAISE USING ERRCODE = {}, MESSAGE = {}; END", literal(&code), literal(&text)))
     )
-}
-
-fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
 pub async fn relay(
@@ -162,9 +163,13 @@ async fn pump_messages(
     while let Some(length @ 1..) = from.read(&mut buffer[filled..]).await.or_trace("read a database session") {
         watch(&buffer[filled..filled + length]);
         filled += length;
-        let mut sent = 0;
+        let (mut sent, mut room) = (0, BUFFER_BYTES);
         while let Some((message, length)) = buffer.get(next..filled).and_then(session::next_message) {
             let end = filled.min(next + length);
+            if end < next + length && superuser::script_length(&buffer[next..end]).is_some() {
+                room = room.max(length);
+                break;
+            }
             if let Some(instead) = steward.serve(message, &buffer[next..end]).await {
                 to.write_all(&[&buffer[sent..next], &instead].concat()).await?;
                 sent = end;
@@ -176,6 +181,8 @@ async fn pump_messages(
         to.flush().await?;
         buffer.copy_within(done..filled, 0);
         (filled, next) = (filled - done, next - done);
+        buffer.resize(room, 0);
+        buffer.shrink_to_fit();
     }
     to.write_all(&buffer[..filled]).await?;
     to.shutdown().await

@@ -54,19 +54,22 @@ pub struct Copies {
     /// Those after the first that are complete.
     pub further: RefCell<Vec<String>>,
     pub(super) lock_holder: Rc<Client>,
+    /// Whether the URL's account is one.
+    pub(super) is_superuser: bool,
     settings: Settings,
     pub(super) mark: Mark,
     made: Cell<usize>,
 }
 
 impl Copies {
-    pub(super) fn new(lease: &Lease, programs: Programs, settings: Settings) -> Self {
+    pub(super) fn new(lease: &Lease, programs: Programs, settings: Settings, is_superuser: bool) -> Self {
         let (server, role, lock_holder) = (lease.server.clone(), lease.role.clone(), lease.lock_holder.clone());
         Self {
             server,
             role,
             programs,
             lock_holder,
+            is_superuser,
             settings,
             mark: lease.mark,
             made: Cell::new(0),
@@ -128,6 +131,9 @@ impl Copies {
             .batch_execute(&format!("ALTER SCHEMA public OWNER TO {role}"))
             .await
             .or_trace("hand over the schema public");
+        if self.is_superuser {
+            execute(&admin, include_str!("superuser.sql"), "create the routines for fixtures").await?;
+        }
         extensions::create(&admin, role, extensions).await.map(|()| admin)
     }
 

@@ -34,6 +34,8 @@ pub use whereabouts::Whereabouts;
 
 /// The first that can drop a database which is in use.
 const OLDEST_VERSION: i32 = 13;
+/// The first that can let a role change a superuser's setting.
+const GRANTS_SETTINGS: i32 = 15;
 
 pub struct Lease {
     pub server: Rc<Server>,
@@ -91,7 +93,7 @@ impl Lease {
         execute(&self.lock_holder, &format!("SELECT pg_advisory_lock({})", self.mark.lock()), "take the run's lock")
             .await?;
         sweep::dead_runs(&self.server, &self.lock_holder, request).await?;
-        self.create_role(&rights).await?;
+        self.create_role(&rights, is_copy).await?;
         let settings = Settings::of(&shared).await?;
         let left_out = match programs {
             Some(programs) => {
@@ -101,7 +103,7 @@ impl Lease {
                     return Err(timescale::NO_RESET.into());
                 }
                 extensions.retain(|extension| extension.needs_superuser);
-                let copies = Rc::new(Copies::new(self, programs, settings));
+                let copies = Rc::new(Copies::new(self, programs, settings, rights.is_superuser));
                 let left_out = copies.first(&shared, &self.url.database).await?;
                 self.own = Some(OwnDatabases::new(copies.clone(), &self.url.database, extensions, is_reset).into());
                 (self.database, self.copies) = (self.mark.name(), Some(copies));
@@ -122,7 +124,7 @@ impl Lease {
     }
 
     /// One transaction, so that the role never exists without its mark.
-    async fn create_role(&self, rights: &Rights) -> Result<(), String> {
+    async fn create_role(&self, rights: &Rights, is_copy: bool) -> Result<(), String> {
         let (name, comment) = (&self.role.name, self.mark.comment());
         // A verifier, since the server may log the statement.
         let password = self.role.password.as_deref().unwrap_or_default();
@@ -133,6 +135,9 @@ impl Lease {
             format!("CREATE ROLE {name} LOGIN {rows} PASSWORD {verifier}; COMMENT ON ROLE {name} IS '{comment}';");
         if !rights.is_superuser {
             script += &format!("GRANT {name} TO CURRENT_USER");
+        } else if is_copy && rights.version >= GRANTS_SETTINGS {
+            // Helpers that empty tables turn off foreign keys with it. It acts only on what the role may write anyway.
+            script += &format!("{} GRANT SET ON PARAMETER session_replication_role TO {name}", sweep::ONE_AT_A_TIME);
         }
         execute(&self.lock_holder, &script, "create the run's role").await
     }

@@ -111,6 +111,10 @@ impl OwnDatabases {
         self.is_reset && self.has_made_any.get()
     }
 
+    pub fn has_superuser_routines(&self) -> bool {
+        self.copies.is_superuser
+    }
+
     /// The database on the server that a login to `name` goes to.
     pub async fn login(&self, name: &str) -> Result<String, Refusal> {
         if name == MAINTENANCE {

@@ -1,8 +1,9 @@
 -- Run by the administrator in a fresh copy, before any test has been there. The tests own nothing of this, and
--- nothing that runs with the administrator's rights touches an object of theirs.
+-- nothing that runs with the administrator's rights evaluates an expression of theirs.
 CREATE SCHEMA contain_tests_reset;
 
 -- A row version that was 'added' or 'removed', a table 'truncated', or a change of the 'schema'.
+-- Our own sessions are told by their application_name, and are not logged.
 CREATE UNLOGGED TABLE contain_tests_reset.log (
     what text, relation oid, file oid, place tid, writer text, content text
 );
@@ -14,6 +15,9 @@ SET lc_monetary = 'C' SET row_security = off AS $$
 DECLARE
     file oid := pg_relation_filenode(TG_RELID);
 BEGIN
+    IF current_setting('application_name') = 'contain-tests' THEN
+        RETURN NULL;
+    END IF;
     IF TG_OP IN ('UPDATE', 'DELETE') THEN
         INSERT INTO contain_tests_reset.log VALUES ('removed', TG_RELID, file, OLD.ctid, OLD.xmin::text, OLD::text);
     END IF;
@@ -30,21 +34,37 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- Ours must go on when a test sets session_replication_role, or switches all of a table's triggers.
+CREATE FUNCTION contain_tests_reset.arm_triggers() RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET application_name = 'contain-tests' AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', tgrelid::regclass, tgname) FROM pg_trigger
+        WHERE tgfoid = 'contain_tests_reset.note_rows'::regproc AND tgenabled <> 'A'
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
 CREATE FUNCTION contain_tests_reset.note_schema() RETURNS event_trigger LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF TG_EVENT = 'sql_drop' THEN
+    IF current_setting('application_name') = 'contain-tests' THEN
+        RETURN;
+    ELSIF TG_EVENT = 'sql_drop' THEN
         PERFORM FROM pg_event_trigger_dropped_objects() WHERE original AND NOT is_temporary;
     ELSE
         PERFORM FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
     END IF;
     IF FOUND THEN
         INSERT INTO contain_tests_reset.log VALUES ('schema');
-        -- At once, since an open transaction may lock the table later. A restore brings its triggers along.
-        IF TG_TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO')
-            AND current_setting('application_name') <> 'contain-tests'
-        THEN
+        -- At once, since an open transaction may lock the table later.
+        IF TG_TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO') THEN
             PERFORM contain_tests_reset.watch_tables();
+        ELSIF TG_TAG = 'ALTER TABLE' THEN
+            PERFORM contain_tests_reset.arm_triggers();
         END IF;
     END IF;
 END $$;
@@ -83,6 +103,7 @@ BEGIN
             'CREATE TRIGGER contain_tests_rows AFTER INSERT OR UPDATE OR DELETE ON %1$s FOR EACH ROW %2$s;
              CREATE TRIGGER contain_tests_truncate BEFORE TRUNCATE ON %1$s %2$s', name, action);
     END LOOP;
+    PERFORM contain_tests_reset.arm_triggers();
     -- A pooled session would go on handing out the numbers that it has cached.
     FOR name IN SELECT seqrelid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
         WHERE seqcache > 1 AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE')
@@ -199,3 +220,5 @@ GRANT INSERT ON contain_tests_reset.log TO PUBLIC;
 
 CREATE EVENT TRIGGER contain_tests_changed ON ddl_command_end EXECUTE FUNCTION contain_tests_reset.note_schema();
 CREATE EVENT TRIGGER contain_tests_dropped ON sql_drop EXECUTE FUNCTION contain_tests_reset.note_schema();
+ALTER EVENT TRIGGER contain_tests_changed ENABLE ALWAYS;
+ALTER EVENT TRIGGER contain_tests_dropped ENABLE ALWAYS;
