@@ -68,7 +68,7 @@ fn scope(context: &Context<'_>, prepared: &Prepared) -> Scope {
     // Outside the workspace, a masked folder may be the runner's own rather than a credential.
     let mut places = prepared.credentials.clone();
     places.extend(masked.iter().filter(|path| path.starts_with(&plan.workspace)).cloned());
-    let view = plan.clone();
+    let (view, folders) = (plan.clone(), plan.clone());
     Scope {
         is_hidden_credential: Box::new(move |path| {
             // Most failed opens are a runtime's search for modules, which a comparison of bytes rules out quickly.
@@ -78,6 +78,11 @@ fn scope(context: &Context<'_>, prepared: &Prepared) -> Scope {
             (places.iter().any(holds) || is_masked_file()) && !view.shows(path) && path.symlink_metadata().is_ok()
         }),
         is_writable: Box::new(move |path| plan.is_writable(path)),
+        is_absent: Box::new(move |path| {
+            let mount = folders.mounts.iter().rfind(|mount| path.starts_with(&mount.path));
+            mount.is_some_and(|mount| matches!(mount.content, protocol::Content::Folder { .. }))
+                && path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        }),
         workspace: context.places.workspace.clone(),
         repository: context.places.repository_root().into(),
     }

@@ -23,6 +23,7 @@ use super::supervise::News;
 use super::terminal::{self, Preview, RawMode};
 use crate::github::Neutraliser;
 use crate::report::{self, OutputReader, Report, Verdict};
+use crate::sandbox::backend::Ends;
 use crate::secrets::Redactor;
 use crate::stdio::write_all;
 use crate::trace;
@@ -58,7 +59,7 @@ impl Heard {
 }
 
 pub struct Streams {
-    stdin: OwnedFd,
+    stdin: Option<OwnedFd>,
     /// Present if our own input is worth passing on.
     feeder: Option<OwnedFd>,
     /// Each pipe's exit and entrance. Under Actions there is one, so that one filter sees all lines in order.
@@ -70,26 +71,29 @@ impl Streams {
     pub fn new(under_actions: bool, can_pass_a_terminal: bool) -> io::Result<Self> {
         if can_pass_a_terminal && !under_actions && terminal::is_interactive() {
             let (ours, theirs) = terminal::open()?;
-            let (stdin, feeder) = (theirs.try_clone()?, Some(ours.try_clone()?));
+            let (stdin, feeder) = (Some(theirs.try_clone()?), Some(ours.try_clone()?));
             return Ok(Self { stdin, feeder, outputs: vec![(ours, theirs)], under_actions });
         }
         let (stdin, feeder) = pipe_with(PipeFlags::CLOEXEC)?;
         let kind = rustix::fs::fstat(stdio::stdin()).map(|facts| FileType::from_raw_mode(facts.st_mode));
         let feeder = (matches!(kind, Ok(FileType::Fifo | FileType::RegularFile)) && !has_ended(stdio::stdin()))
             .then_some(feeder);
+        // Tools such as ack and rg search a pipe, even an empty one, in place of the files.
+        let stdin = (kind != Ok(FileType::CharacterDevice)).then_some(stdin);
         let outputs =
             (0..if under_actions { 1 } else { 2 }).map(|_| pipe_with(PipeFlags::CLOEXEC)).collect::<Result<_, _>>()?;
         Ok(Self { stdin, feeder, outputs, under_actions })
     }
 
-    /// The command's standard input, output and error.
-    pub fn ends(&self) -> [&OwnedFd; 3] {
-        [&self.stdin, &self.outputs[0].1, &self.outputs[self.outputs.len() - 1].1]
+    pub fn ends(&self) -> Ends<'_> {
+        let (stdout, stderr) = (self.outputs[0].1.as_fd(), self.outputs[self.outputs.len() - 1].1.as_fd());
+        Ends { stdin: self.stdin.as_ref().map(AsFd::as_fd), stdout, stderr }
     }
 
     /// If the tests have a terminal, ours must be raw for as long as they run.
     pub fn raw_mode(&self) -> io::Result<Option<RawMode>> {
-        self.stdin.is_terminal().then(|| RawMode::enter(self.outputs[0].0.try_clone()?)).transpose()
+        let has_terminal = self.stdin.as_ref().is_some_and(IsTerminal::is_terminal);
+        has_terminal.then(|| RawMode::enter(self.outputs[0].0.try_clone()?)).transpose()
     }
 
     /// Starts a thread for each stream, and returns how many will report their end.

@@ -126,6 +126,7 @@ pub fn prepare(
         mounts: view.mounts.into_iter().chain(hooks::sources().map(own_file)).collect(),
         scratch,
         caps: budget.caps.clone(),
+        shown_cgroup: membership.group_to_show(&budget.caps),
     };
     sandbox::trace_view(&plan);
     Ok(Prepared {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -171,7 +171,7 @@ async fn run(
     let near_networks = context.policy.network.preset.ranges();
     let request = match &launch {
         Some(launch) => Request { plan: &launch.plan, near_networks, streams: launch.streams() },
-        None => Request { plan: &prepared.plan, near_networks, streams: streams.ends().map(AsFd::as_fd) },
+        None => Request { plan: &prepared.plan, near_networks, streams: streams.ends() },
     };
     let Built { sandbox, wiring, probes, warnings } = signals.unless_cancelled(prepared.backend.build(request)).await?;
     drop(launch);

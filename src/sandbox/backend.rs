@@ -11,7 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::LocalBoxFuture;
 use policy::Policy;
-use protocol::{Caller, Cause, Ending, Failure, Groups, Mount, OtherKernel, Plan, Route, TracerMaps};
+use protocol::{
+    Caller, Cause, Ending, Failure, Fd, Groups, Mount, OtherKernel, Plan, Route, Step, Streams, TracerMaps,
+};
 use sys::Beneath;
 use tokio::net::TcpStream;
 
@@ -43,8 +45,23 @@ pub struct Request<'a> {
     pub plan: &'a Plan,
     /// The networks that the preset allows.
     pub near_networks: &'a [&'a str],
-    /// The command's standard input, output and error.
-    pub streams: [BorrowedFd<'a>; 3],
+    pub streams: Ends<'a>,
+}
+
+/// The command's ends of its streams.
+#[derive(Clone, Copy)]
+pub struct Ends<'a> {
+    /// With none, it reads the sandbox's `/dev/null`.
+    pub stdin: Option<BorrowedFd<'a>>,
+    pub stdout: BorrowedFd<'a>,
+    pub stderr: BorrowedFd<'a>,
+}
+
+impl Ends<'_> {
+    pub fn copy(self) -> Result<Streams, Failure> {
+        let copy = |end| Fd::copy(end).step("pass the command's streams");
+        Ok(Streams { stdin: self.stdin.map(copy).transpose()?, stdout: copy(self.stdout)?, stderr: copy(self.stderr)? })
+    }
 }
 
 pub struct Built {

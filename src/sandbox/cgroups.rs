@@ -1,8 +1,8 @@
 //! Finds the cgroups beneath which a run may make its own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use protocol::{Group, Groups};
+use protocol::{Caps, Group, Groups};
 use sys::mounts::MountEntry;
 use sys::read_small;
 
@@ -56,6 +56,14 @@ impl<'a> Membership<'a> {
         let file = if own.v2 { "memory.max" } else { "memory.limit_in_bytes" };
         let limits = own.path.ancestors().map_while(|group| read_small(group.join(file)).ok());
         limits.filter_map(|limit| limit.trim().parse().ok()).min()
+    }
+
+    /// Runtimes size their heaps by the limit that they read, so a cap that nobody asked for must not show.
+    pub fn group_to_show(&self, caps: &Caps) -> Option<PathBuf> {
+        let own = self.own("memory")?;
+        // In version 2 one group holds every cap.
+        let holds_a_chosen_cap = caps.memory.required || (own.v2 && caps.cpus.is_some());
+        (!holds_a_chosen_cap).then_some(own.path)
     }
 
     pub fn parent_groups(&self) -> Groups {

@@ -73,6 +73,12 @@ def test_each_kind_of_change_is_seen(job):
     assert run.subjects("write-denied") == ["folder", "kept.txt", "link", "new.txt"]
 
 
+def test_removing_what_does_not_exist_is_only_a_notice(job):
+    run = job.contain(["sh", "-c", "unlink /usr/bin/absent; rmdir /usr/absent; unlink /usr/bin/id; true"])
+    levels = {finding["subject"]: finding["level"] for finding in run.findings("write-denied")}
+    assert levels == {"/usr/bin/absent": "notice", "/usr/absent": "notice", "/usr/bin/id": "warning"}
+
+
 def test_ordinary_behaviour_is_no_finding(job):
     job.write(HOME / ".npmrc", "fund=false\n")
     job.write("shop.py", "")

@@ -1,6 +1,7 @@
 """Each cap holds for the whole process tree, and is named with its value."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -224,3 +225,14 @@ def test_the_report_has_the_whole_trees_peak_memory_and_cpu_time(job, route):
     assert 128 * MIB < usage["peak_memory_bytes"] < 200 * MIB
     assert 0.6 <= usage["cpu_seconds"] < run.answer + 0.5 * SLOWDOWN
     assert 1 <= usage["wall_seconds"] < time.monotonic() - started
+
+
+@WITH_CGROUPS
+def test_a_jvm_sizes_its_heap_as_outside_unless_a_cap_is_chosen(route, service):
+    def heap(run):
+        return int(re.search(r" MaxHeapSize += (\d+)", run.text)[1])
+
+    service.limit_memory(2000 * MIB)
+    command = ["java", "-XX:+PrintFlagsFinal", "-version"]
+    assert heap(route.contain(command)) == heap(route.job.bare(command, preexec_fn=service.enter)) == 500 * MIB
+    assert heap(route.contain(command, "--memory", "1000MiB")) == 250 * MIB

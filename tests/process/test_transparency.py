@@ -79,6 +79,19 @@ def test_a_reader_of_standard_input_is_not_left_waiting(job, contain):
 
 
 @pytest.mark.every_backend
+@pytest.mark.parametrize("options", [[], ["--start", "sleep 60"]], ids=["alone", "beside an app"])
+def test_standard_input_is_a_pipe_only_if_it_is_one_outside(job, options):
+    probe = job.probe("import stat, sys; answer([stat.filemode(os.fstat(0).st_mode)[0], sys.stdin.read()])")
+    for given, expected in [(None, ["c", ""]), (b"", ["p", ""]), (b"text", ["p", "text"])]:
+        assert job.contain(probe, *options, input=given).answer == job.bare(probe, input=given).answer == expected
+
+
+def test_the_null_device_on_standard_input_is_the_sandboxs_read_only_one(job):
+    probe = job.probe("answer(bool(os.fstatvfs(0).f_flag & os.ST_RDONLY))")
+    assert (job.contain(probe, root=True).answer, job.bare(probe, root=True).answer) == (True, False)
+
+
+@pytest.mark.every_backend
 def test_a_virtualenv_in_the_workspace_works(job, contain):
     assert job.bare(["/usr/bin/python3", "-m", "venv", "--without-pip", ".venv"]).code == 0
     run = contain([".venv/bin/python", *job.probe("import sys; answer(sys.prefix)")[1:]])

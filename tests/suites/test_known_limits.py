@@ -31,6 +31,11 @@ def test_a_listener_inside_is_out_of_the_runners_reach(job):
         run.wait()
 
 
+def test_multipath_tcp_is_absent_as_on_a_kernel_without_it(job):
+    run = job.contain(job.probe("answer(attempt(socket.socket, socket.AF_INET, socket.SOCK_STREAM, 262))"))
+    assert (run.answer, run.report["findings"]) == ("EPROTONOSUPPORT", [])
+
+
 def test_chromiums_own_sandbox_cannot_start(job):
     command = [
         "chromium",

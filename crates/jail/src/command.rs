@@ -82,6 +82,8 @@ fn confine_and_execute(
 
 /// For the leader of a new session.
 pub fn connect_streams(Streams { stdin, stdout, stderr }: &Streams) -> Result<(), Failure> {
+    let null = || std::fs::File::open("/dev/null").map(Into::into);
+    let stdin = &stdin.as_ref().map_or_else(null, |given| given.0.try_clone()).step("open the command's input")?;
     rustix::stdio::dup2_stdin(stdin)
         .and_then(|()| rustix::stdio::dup2_stdout(stdout))
         .and_then(|()| rustix::stdio::dup2_stderr(stderr))

@@ -11,6 +11,7 @@ use rustix::thread::{self, LinkNameSpaceType};
 use sys::privilege;
 
 use crate::cgroups::Cgroups;
+use crate::log::OrLog;
 use crate::reaper::Reaper;
 use crate::setup::RuntimeIsUp;
 use crate::{command, log, monitor, view};
@@ -71,6 +72,9 @@ pub fn main(
     let serve = || {
         detach()?;
         let root = view::build(spec)?;
+        if let (Some(shown), Some(capped)) = (&plan.shown_cgroup, &cgroups.groups.memory) {
+            root.show_instead(shown, &capped.path).or_log("show the caller's cgroup");
+        }
         let ToInit::NetworkReady = next(supervisor)? else { return Err(Failure::out_of_turn()) };
         match &spec.runtime {
             Some(runtime) => monitor::run(runtime, context, cgroups, root, supervisor, &setup),

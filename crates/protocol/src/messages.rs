@@ -81,7 +81,8 @@ pub struct Leftovers {
 
 #[derive(Serialize, Deserialize)]
 pub struct Streams {
-    pub stdin: Fd,
+    /// With none, the command gets the sandbox's `/dev/null`. Root could change the mode of the runner's.
+    pub stdin: Option<Fd>,
     pub stdout: Fd,
     pub stderr: Fd,
 }

@@ -23,6 +23,8 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     pub scratch: Scratch,
     pub caps: Caps,
+    /// A cgroup that the tests see in place of the one that caps their memory.
+    pub shown_cgroup: Option<PathBuf>,
     /// Settings of the sandbox's own network namespace: a path under `/proc/sys/net`, and its value.
     pub network_settings: Vec<(String, String)>,
 }

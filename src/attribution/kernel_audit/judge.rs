@@ -108,9 +108,15 @@ impl Case<'_> {
         if benign::is_probe(path) {
             return;
         }
-        let (level, place) =
-            if path.is_absolute() { (Level::Warning, "") } else { (Level::Notice, " in an unknown folder") };
-        let message = by.did(&format!("tried to change {subject}{place}, which is read-only"));
+        let (level, deed) = if path.is_relative() {
+            (Level::Notice, format!("tried to change {subject} in an unknown folder, which is read-only"))
+        } else if ["unlink", "rmdir", "rename"].contains(&call) && (self.scope.is_absent)(path) {
+            // It fails outside too, but with another error, which may be why a test fails.
+            (Level::Notice, format!("tried to remove {subject}, which does not exist, from a read-only folder"))
+        } else {
+            (Level::Warning, format!("tried to change {subject}, which is read-only"))
+        };
+        let message = by.did(&deed);
         let finding = Finding { level, ..Finding::new(Rule::WriteDenied, &subject, message) };
         let finding = match path.starts_with(&self.scope.workspace) {
             true => finding.with_policy_fix(

@@ -28,6 +28,8 @@ pub struct Scope {
     /// Whether a path is a credential that the runner has and the tests cannot see.
     pub is_hidden_credential: Predicate,
     pub is_writable: Predicate,
+    /// Whether a path lies in one of the runner's folders, and the runner lacks it too.
+    pub is_absent: Predicate,
     pub workspace: PathBuf,
     pub repository: PathBuf,
 }

@@ -7,11 +7,11 @@ mod readiness;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use protocol::{Cause, Channel, Failure, Fd, Plan, Step, Streams};
+use protocol::{Cause, Channel, Failure, Plan, Step};
 use sys::sockets;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
@@ -22,6 +22,7 @@ use super::prepare::Prepared;
 use super::supervise::{Context, Finished};
 use crate::launcher::{self, FromLauncher, ToLauncher};
 use crate::report::shorten;
+use crate::sandbox::backend::Ends;
 use crate::trace::OrTrace;
 pub use endpoint::Endpoint;
 use log::Log;
@@ -62,8 +63,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn streams(&self) -> [BorrowedFd<'_>; 3] {
-        [self.socket.as_fd(), self.log.as_fd(), self.log.as_fd()]
+    pub fn streams(&self) -> Ends<'_> {
+        Ends { stdin: Some(self.socket.as_fd()), stdout: self.log.as_fd(), stderr: self.log.as_fd() }
     }
 }
 
@@ -149,9 +150,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn run_tests(&mut self, streams: [&OwnedFd; 3]) -> Result<(), Failure> {
-        let [stdin, stdout, stderr] = streams.map(|stream| Fd::copy(stream).step("pass the command's streams"));
-        let streams = Streams { stdin: stdin?, stdout: stdout?, stderr: stderr? };
+    pub fn run_tests(&mut self, streams: Ends<'_>) -> Result<(), Failure> {
+        let streams = streams.copy()?;
         let command: Vec<OsString> = self.plan.command.clone();
         self.tell(&ToLauncher::RunTests { command, streams });
         self.has_run_tests = true;

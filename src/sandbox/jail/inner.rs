@@ -27,7 +27,7 @@ pub fn main(answer: fn(OwnedFd)) -> ExitCode {
 
 /// Where two streams are one pipe, gVisor takes the second for a non-blocking one.
 pub fn make_blocking(Streams { stdin, stdout, stderr }: &Streams) -> rustix::io::Result<()> {
-    [stdin, stdout, stderr].iter().try_for_each(|stream| rustix::io::ioctl_fionbio(stream, false))
+    stdin.iter().chain([stdout, stderr]).try_for_each(|stream| rustix::io::ioctl_fionbio(stream, false))
 }
 
 fn serve(answer: fn(OwnedFd)) -> io::Result<()> {

@@ -9,14 +9,14 @@ use std::time::{Duration, SystemTime};
 
 use protocol::{
     Access, Cause, Channel, Content, Ending, Failure, Fd, FromInit, FromSetup, Leftovers, Plan, Route, Spec, Step,
-    Streams, ToInit, ToSetup,
+    ToInit, ToSetup,
 };
 use rustix::fs::StatxAttributes;
 use sys::{Beneath, Claim};
 
 use super::identities::Subordinate;
 use super::setup::{Setup, readable};
-use crate::sandbox::backend::{Built, Inbound, Inside, Request, Sandbox};
+use crate::sandbox::backend::{Built, Ends, Inbound, Inside, Request, Sandbox};
 use crate::sandbox::changes::Changes;
 use crate::sandbox::network::{self, Network};
 use crate::trace::OrTrace;
@@ -91,7 +91,7 @@ fn interrupted() -> Failure {
 }
 
 impl Stages {
-    async fn spawn(mut spec: Spec, streams: [BorrowedFd<'_>; 3]) -> Result<Self, Failure> {
+    async fn spawn(mut spec: Spec, streams: Ends<'_>) -> Result<Self, Failure> {
         let mut setup = Setup::spawn(spec.route)?;
         let FromSetup::Started = setup.next().await? else { return Err(Failure::out_of_turn()) };
         let (init, inits_end) = Channel::pair().step("create a socket")?;
@@ -100,8 +100,7 @@ impl Stages {
             Claim::new(parent, 0o700).step(format_args!("create a scratch folder in {}", parent.display()))?;
         spec.plan.scratch.path.clone_from(&scratch.path);
         let stages = Self { setup, init, scratch, leftovers: spec.leftovers() };
-        let [stdin, stdout, stderr] = streams.map(|stream| Fd::copy(stream).step("pass the command's streams"));
-        let streams = Streams { stdin: stdin?, stdout: stdout?, stderr: stderr? };
+        let streams = streams.copy()?;
         stages.setup.send(&ToSetup::Build { spec: spec.into(), init: Fd(inits_end.into()), streams })?;
         Ok(stages)
     }

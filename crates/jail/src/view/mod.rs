@@ -42,6 +42,12 @@ impl Root {
         pivot(&self.folder).step("switch to the sandbox's root").map(|()| Fd(proc.into()))
     }
 
+    /// Covers one of its folders with another.
+    pub fn show_instead(&self, shown: &Path, covered: &Path) -> io::Result<()> {
+        let copy = copy_mount(&self.folder.folder(relative(shown))?, HARMLESS | READ_ONLY)?;
+        attach(copy, &self.folder.folder(relative(covered))?).map(drop)
+    }
+
     pub fn into_view(self, proc: Fd, other_kernel: Option<OtherKernel>) -> View {
         let (workspace, scratch) = (Fd(self.workspace.into()), Fd(self.scratch.into()));
         View { workspace, scratch, proc, other_kernel, skipped: self.skipped }
