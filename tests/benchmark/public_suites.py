@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from compatibility.catalog import Suite, check_out
+from compatibility.suite import Suite, check_out
 from suites.sameness import counted, jest_counts
 
 JEST = Suite("JavaScript", "css-to-react-native", "3.2.0", "node_modules/.bin/jest", jest_counts, (

@@ -1,62 +1,78 @@
 """The public suites, and how each is run."""
 
-import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
-from harness import TOOLS
+from compatibility.counts import junit_counts, prove_counts, unittest_counts
+from compatibility.suite import Suite
 from suites.sameness import cargo_counts, go_counts, pytest_counts, tap_counts
 
-FETCHED = TOOLS / "compatibility"
-# What an earlier step of a job would have left in the home.
-WARM_HOME = FETCHED / "home"
-PYTHON_PACKAGES = [
-    "asgiref==3.8.1",
-    "blinker==1.9.0",
-    "click==8.1.8",
-    "flask==3.1.0",
-    "itsdangerous==2.2.0",
-    "jinja2==3.1.5",
-    "markupsafe==3.0.2",
-    "pytest==8.3.4",
-    "python-dotenv==1.0.1",
-    "werkzeug==3.1.3",
-]
+python = partial(Suite, "Python", parse=pytest_counts)
+javascript = partial(Suite, "JavaScript", parse=tap_counts)
+rust = partial(Suite, "Rust", parse=cargo_counts)
+perl = partial(Suite, "Perl", parse=prove_counts)
 
 
-@dataclass(frozen=True)
-class Suite:
-    language: str
-    name: str
-    version: str
-    command: str
-    parse: Callable
-    # The npm packages that the tests need besides the suite's own dependencies.
-    needs: tuple = ()
-
-    @property
-    def folder(self):
-        return FETCHED / f"{self.name.replace('/', '-')}-{self.version}"
+def go(package, flags="", **more):
+    command = f"go test -short -v -count=1 -vet=off {flags}{package}"
+    return Suite("Go", package, "1.26.3", command, go_counts, **more)
 
 
-def check_out(job, suite):
-    shutil.copytree(suite.folder, job.workspace, symlinks=True, dirs_exist_ok=True)
-    job.git("add", "--force", "--", ".", ":!node_modules", ":!.env*", ":!gha-creds-*", ":!.*rc")
-    job.git("commit", "-q", "--allow-empty", "-m", "Import")
-    job.env["PATH"] = f"{FETCHED}/venv/bin:{job.env['PATH']}"
+def java(name, version, selection, tests, encoding="utf-8"):
+    """Compiles these tests into target/test-classes, beside a jar whose manifest leads to JUnit."""
+    libraries = ":".join(f"/usr/share/java/{jar}.jar" for jar in ("junit-platform-console-standalone", "commons-lang3"))
+    build = f"""
+        mkdir -p target/test-classes
+        cp -R src/*/resources/. target/test-classes
+        javac -nowarn -proc:none -encoding {encoding} -d target/test-classes -sourcepath src/main/java:src/test/java \\
+          -cp {libraries}:/usr/share/java/junit4.jar:/usr/share/java/hamcrest.jar {tests}
+        echo "-cp target/test-classes:{libraries} org.junit.platform.console.ConsoleLauncher" >junit"""
+    command = f"java @junit --scan-classpath target/test-classes -n '{selection}'"
+    return Suite("Java", name, version, command, junit_counts, ("junit4", "junit5", "libcommons-lang3-java"), build)
 
 
-FLASK = Suite("Python", "flask", "3.1.0", "pytest tests", pytest_counts)
+FLASK = python("flask", "3.1.0", "pytest tests", needs=("asgiref", "python-dotenv", "click==8.1.8"))
 SUITES = [
-    Suite("Python", "click", "8.1.8", "pytest tests", pytest_counts),
+    python("click", "8.1.8", "pytest tests"),
     FLASK,
-    Suite("Python", "joblib", "1.4.2", "pytest joblib/test/test_parallel.py -k nested", pytest_counts),
-    Suite("JavaScript", "qs", "6.13.0", "npx tape 'test/*.js'", tap_counts, (
+    python("jinja2", "3.1.6", "pytest tests", needs=("trio",)),
+    python("joblib", "1.4.2", "pytest joblib/test/test_parallel.py -k nested"),
+    # Outside, test_disk_partitions_mocked expects the disks of GitHub's own runners.
+    python("psutil", "7.0.0", "pytest psutil/tests -k 'not memleaks and not partitions_mocked'",
+           needs=("setuptools",), build="python setup.py -q build_ext --inplace"),
+    # The others wait for half a minute, or hold a certificate that has expired.
+    python("requests", "2.32.3", "pytest tests/test_requests.py -k 'not (read_timeout or stream_timeout or mtls)'",
+           needs=("pytest-httpbin==2.1.0", "httpbin==0.10.2", "trustme", "PySocks"),
+           options="--expect-net doesnotexist.google.com --drop-net 10.255.255.1"),
+    python("werkzeug", "3.1.3", "pytest tests",
+           needs=("pytest-timeout", "cryptography", "greenlet", "watchdog", "ephemeral-port-reserve", "cffi")),
+    python("gunicorn", "23.0.0", "pytest tests", needs=("pytest-cov", "gevent", "eventlet"), is_application=True),
+    python("mkdocs", "1.6.1", "python -m unittest discover -s mkdocs -t . -p '*tests.py'", parse=unittest_counts,
+           needs=("babel", "click==8.1.8"), build="mkdir docs && touch mkdocs.yml", is_application=True),
+    python("supervisor", "4.2.5", "pytest supervisor/tests", is_application=True),
+    javascript("qs", "6.13.0", "npx tape 'test/*.js'", needs=(
         "tape@5.9.0", "es-value-fixtures@1.4.2", "for-each@0.3.3", "has-override-mistake@1.0.1", "has-symbols@1.0.3",
         "has-property-descriptors@1.0.2", "iconv-lite@0.5.2", "mock-property@1.1.0", "object-inspect@1.13.2",
         "safer-buffer@2.1.2")),
-    Suite("JavaScript", "@fastify/cors", "11.0.1", "node --test", tap_counts, ("fastify@5.3.3", "cors@2.8.5")),
-    Suite("Rust", "tempfile", "3.14.0", "cargo test --tests", cargo_counts),
-    Suite("Rust", "walkdir", "2.5.0", "cargo test --lib", cargo_counts),
-    Suite("Go", "os/exec", "1.26.3", "go test -short -v -count=1 -vet=off os/exec", go_counts),
+    javascript("minimist", "1.2.8", "npx tape 'test/*.js'", needs=("tape@5.9.0",)),
+    javascript("@fastify/cors", "11.0.1", "node --test", needs=("fastify@5.3.3", "cors@2.8.5")),
+    javascript("@fastify/static", "8.2.0", "node --test test/*.test.js", needs=(
+        "fastify@5.3.3", "@fastify/compress@8.0.1", "concat-stream@2.0.0", "pino@9.7.0", "proxyquire@2.1.3",
+        "simple-get@4.0.1"),
+        # npm leaves links out of a package.
+        build="cd test/static-symbolic-link && mkdir dir && ln -s ../origin dir/symlink"),
+    rust("semver", "1.0.26", "cargo test --tests"),
+    rust("tempfile", "3.14.0", "cargo test --tests"),
+    rust("walkdir", "2.5.0", "cargo test --lib"),
+    go("net", "-skip MultiPathTCP "),
+    go("net/http/httputil"),
+    go("os"),
+    go("os/exec"),
+    go("os/signal"),
+    java("commons-io", "2.11.0-2", ".*(File|Path).*Test.*", "src/test/java/org/apache/commons/io/{File*,file/*}.java",
+         encoding="iso-8859-1"),
+    java("libcommons-codec-java", "1.15-1", ".*(language|net).*Test", "$(find src/*/java -name '*.java')"),
+    perl("ack", "3.6.0-1", "prove -bv t/ack-[a-l]*.t", needs=("libfile-next-perl", "libio-pty-perl"),
+         build="perl Makefile.PL && make", is_application=True),
+    perl("libimage-exiftool-perl", "12.57+dfsg-1", "prove -lv t/[I-P]*.t", is_application=True),
+    perl("libpath-tiny-perl", "0.144-1", "prove -lv t"),
 ]  # fmt: skip

@@ -41,7 +41,7 @@ def ip(script, *options):
 
 
 def add_address(address):
-    return f"address add {address} dev eth0 {'nodad' if ':' in address else ''}\n"
+    return f"address add {address} dev eth0 {'nodad' if ':' in address else 'broadcast +'}\n"
 
 
 class FarSide:

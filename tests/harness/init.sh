@@ -37,7 +37,7 @@ echo 'runner:4000000:65536' | tee -a etc/subuid >>etc/subgid
 mount --no-mtab --bind etc /etc
 mount --no-mtab --bind home /home
 mount --no-mtab --bind tmp /tmp
-mount --no-mtab --rbind run /run
+mount --no-mtab --move run /run
 mount --no-mtab -t tmpfs shm /dev/shm
 mount --no-mtab --bind var-tmp /var/tmp
 

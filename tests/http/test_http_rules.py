@@ -78,7 +78,11 @@ def test_deny_rules_and_closed_targets_win(job, far, bank, client, closing):
     far.names.update({"api.bank.example": LINK_LOCAL} if closing == "link-local" else {})
     run = job.contain(client('answer(call("GET", API + "/v1/"))'), *RULE, "--deny-net", denied)
     assert (run.answer, run.code) == ("failed" if closing == "name" else 403, 123)
-    assert (run.subjects("egress-denied"), bank.heard(), far.reached(LINK_LOCAL)) == (["api.bank.example:443"], [], False)
+    assert (run.subjects("egress-denied"), bank.heard(), far.reached(LINK_LOCAL)) == (
+        ["api.bank.example:443"],
+        [],
+        False,
+    )
 
 
 def test_audit_mode_and_suggest_learn_the_rules(job, bank, client):

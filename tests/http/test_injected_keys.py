@@ -59,7 +59,9 @@ def test_anywhere_else_the_decoy_is_a_leak(job, bank, client, stub, call, place)
     probe = client(f'import gzip; key = os.environ["BANK"]; {call}')
     run = job.contain(probe, *OPTIONS, "--stub-net", f"api.stripe.com={stub.url}")
     [finding] = run.report["findings"]
-    assert (run.code, finding["rule"], finding["subject"]) == (123, "decoy-leaked", "BANK") and place in finding["message"]
+    assert (run.code, finding["rule"], finding["subject"]) == (123, "decoy-leaked", "BANK") and place in finding[
+        "message"
+    ]
     sent = bank.heard() + [str(headers) for _, _, headers, _ in stub.heard]
     assert len(sent) == 1 and SECRET not in str(sent)
 

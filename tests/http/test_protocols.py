@@ -73,7 +73,9 @@ def test_a_request_sent_just_before_the_end_is_delivered(job, bank):
 
 
 def test_a_head_past_the_limit_is_refused(job, bank, client):
-    probe = client('answer([call("GET", API, Big="x" * size) for size in (200_000,)] + [call("GET", API, Big="x" * 9000)["size"]])')
+    probe = client(
+        'answer([call("GET", API, Big="x" * size) for size in (200_000,)] + [call("GET", API, Big="x" * 9000)["size"]])'
+    )
     run = job.contain(probe, *RULES)
     assert run.answer in ([431, 0], ["failed", 0]) and "over 64 KiB" in run.findings("egress-denied")[0]["message"]
 
