@@ -4,13 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use wire::journal::{Origin, What};
+use wire::journal::{Origin, Serving, What};
 
+use super::connections::in_common;
 use crate::events::Activity;
 
 /// Bounds for a flood of messages. Past them the oldest claims go, which costs only detail.
 const MOST_PROCESSES: usize = 256;
 const MOST_CLAIMS_EACH: usize = 32;
+const MOST_CLAIMS_OF_A_SERVER: usize = 512;
 const MOST_CHILDREN: usize = 2048;
 const LATEST_NEWS: Duration = Duration::from_millis(500);
 
@@ -26,6 +28,12 @@ struct Claim {
 impl Claim {
     fn is_about_child(&self) -> bool {
         matches!(self.what, What::Spawn { .. })
+    }
+
+    /// Whether it is for this descriptor, if both are known.
+    fn is_for(&self, descriptor: Option<u32>) -> Option<bool> {
+        let What::Connect { fd, .. } = self.what else { return None };
+        Some(fd? == descriptor?)
     }
 
     /// A pid far ahead is from before the numbers began again.
@@ -84,8 +92,11 @@ impl Claims {
             self.by_process.keys().min().copied().inspect(|oldest| _ = self.by_process.remove(oldest));
         }
         let claims = self.by_process.entry(pid).or_default();
-        if claims.len() == MOST_CLAIMS_EACH {
-            claims.pop_front();
+        // What a server does by itself must not push out what it does for the requests in flight.
+        let is_alike = |claim: &Claim| claim.origin.serving.is_some() == origin.serving.is_some();
+        let most = if origin.serving.is_some() { MOST_CLAIMS_OF_A_SERVER } else { MOST_CLAIMS_EACH };
+        if claims.iter().filter(|claim| is_alike(claim)).count() == most {
+            claims.iter().position(is_alike).inspect(|oldest| _ = claims.remove(*oldest));
         }
         claims.push_back(Claim { what, origin, is_used: false, voided: None, newest_pid: None });
     }
@@ -108,10 +119,27 @@ impl Claims {
     /// What this process does next is no longer covered by what it said before. A claim that no deed has used gets
     /// a moment longer, for a datagram or a file access that we hear of only after the test has ended.
     pub fn void(&mut self, pid: u32) {
+        self.void_where(pid, |origin| origin.serving.is_none());
+    }
+
+    fn void_where(&mut self, pid: u32, is_over: impl Fn(&Origin) -> bool) {
         let Some(claims) = self.by_process.get_mut(&pid) else { return };
-        claims.retain(|claim| !claim.is_used || claim.is_about_child());
+        let is_void = |claim: &Claim| !claim.is_about_child() && is_over(&claim.origin);
         let now = Instant::now();
-        claims.iter_mut().filter(|claim| !claim.is_about_child()).for_each(|claim| _ = claim.voided.get_or_insert(now));
+        claims.retain(|claim| {
+            !(claim.is_used && is_void(claim)) && claim.voided.is_none_or(|since| now - since <= LATEST_NEWS)
+        });
+        claims.iter_mut().filter(|claim| is_void(claim)).for_each(|claim| _ = claim.voided.get_or_insert(now));
+    }
+
+    /// What a server began for a request is its own once it has answered.
+    pub fn served(&mut self, pid: u32, request: &Serving) {
+        let is_over = |origin: &Origin| origin.serving.as_ref().is_some_and(|serving| serving.id() == request.id());
+        self.void_where(pid, is_over);
+        let starting = self.by_process.get_mut(&pid).into_iter().flatten().filter(|claim| claim.is_about_child());
+        let children =
+            starting.map(|claim| &mut claim.origin).chain(self.children.values_mut().map(|(_, origin)| origin));
+        children.filter(|origin| is_over(origin)).for_each(|origin| origin.serving = None);
     }
 
     /// A child that outlives its test may be working for a later one.
@@ -124,17 +152,39 @@ impl Claims {
         starting.for_each(|claim| claim.origin.test = None);
     }
 
+    pub fn is_serving(&self, pid: u32) -> bool {
+        self.by_process.get(&pid).is_some_and(|claims| claims.iter().any(|claim| claim.origin.serving.is_some()))
+    }
+
     pub fn has(&self, pid: u32, activity: Activity<'_>) -> bool {
         self.by_process.get(&pid).is_some_and(|claims| claims.iter().any(|claim| claim.covers(activity)))
     }
 
-    /// The first claim that no deed has used, or else the last one.
-    pub fn take(&mut self, pid: u32, activity: Activity<'_>) -> Option<Origin> {
+    /// The last claim for this very socket, or else the first that no deed has used, or else the last one.
+    pub fn take(&mut self, pid: u32, fd: Option<u32>, activity: Activity<'_>) -> Option<Origin> {
         let claims = self.by_process.get_mut(&pid)?;
-        let unused = claims.iter().position(|claim| !claim.is_used && claim.covers(activity));
-        let position = unused.or_else(|| claims.iter().rposition(|claim| claim.covers(activity)))?;
+        let fd = fd.filter(|_| matches!(activity, Activity::Connect { .. }));
+        let fits = |claim: &Claim| claim.is_for(fd) != Some(false) && claim.covers(activity);
+        let position = claims
+            .iter()
+            .rposition(|claim| !claim.is_used && claim.is_for(fd) == Some(true) && fits(claim))
+            .or_else(|| claims.iter().position(|claim| !claim.is_used && fits(claim)))
+            .or_else(|| claims.iter().rposition(fits))?;
         claims[position].is_used = true;
         Some(claims[position].origin.clone())
+    }
+
+    /// Who opened a connection that is in use by now: the last claim for that socket, or else what all agree on.
+    pub fn agreed(&self, pid: u32, fd: u32, activity: Activity<'_>) -> Option<Origin> {
+        let claims = self.by_process.get(&pid)?.iter();
+        let fitting: Vec<_> =
+            claims.filter(|claim| claim.is_for(Some(fd)) != Some(false) && claim.covers(activity)).collect();
+        match fitting.split_last()? {
+            (last, _) if last.is_for(Some(fd)).is_some() => Some(last.origin.clone()),
+            (last, rest) => {
+                Some(rest.iter().fold(last.origin.clone(), |common, claim| in_common(common, &claim.origin)))
+            }
+        }
     }
 
     /// For a deed whose process has gone or closed the socket: the only process that announced it.
@@ -167,14 +217,18 @@ mod tests {
         let mut claims = Claims::default();
         let activity = |is_held| Activity::Connect { address: [203, 0, 113, 9].into(), name: None, port: 80, is_held };
         for test in ["first", "second"] {
-            claims.add(7, What::Connect { host: "::ffff:203.0.113.9".into(), port: 80, imminent: None }, origin(test));
+            claims.add(
+                7,
+                What::Connect { host: "::ffff:203.0.113.9".into(), port: 80, imminent: None, fd: None },
+                origin(test),
+            );
         }
-        assert_eq!(claims.take(8, activity(true)), None);
-        assert_eq!(claims.take(7, activity(true)), Some(origin("first")));
+        assert_eq!(claims.take(8, None, activity(true)), None);
+        assert_eq!(claims.take(7, None, activity(true)), Some(origin("first")));
         claims.void(7);
-        assert_eq!(claims.take(7, activity(true)), None);
-        assert_eq!(claims.take(7, activity(false)), Some(origin("second")));
-        assert_eq!(claims.take(7, activity(false)), None);
+        assert_eq!(claims.take(7, None, activity(true)), None);
+        assert_eq!(claims.take(7, None, activity(false)), Some(origin("second")));
+        assert_eq!(claims.take(7, None, activity(false)), None);
     }
 
     #[test]

@@ -28,8 +28,8 @@ impl Journal {
         self.file.metadata().map_or(0, |facts| facts.len())
     }
 
-    /// Takes the messages that end within the first `limit` bytes.
-    pub fn catch_up(&mut self, limit: u64, mut take: impl FnMut(Message)) {
+    /// Takes the messages that end within the first `limit` bytes, each with the position of its start.
+    pub fn catch_up(&mut self, limit: u64, mut take: impl FnMut(Message, u64)) {
         let end = self.length();
         if end < self.position || end - self.position > LARGEST_BACKLOG {
             (self.position, self.has_gaps) = (end, true);
@@ -50,11 +50,11 @@ impl Journal {
             };
             for line in self.buffer[..last].split(|byte| *byte == b'\n') {
                 match serde_json::from_slice(line) {
-                    Ok(message) if line.len() <= LONGEST_LINE => take(message),
+                    Ok(message) if line.len() <= LONGEST_LINE => take(message, self.position),
                     _ => self.has_gaps = true,
                 }
+                self.position += line.len() as u64 + 1;
             }
-            self.position += last as u64 + 1;
         }
     }
 }
@@ -72,7 +72,7 @@ mod tests {
         let rubbish = format!("\n{}\n{{\"pid\":3,\"op\":\"start\"}}\n", "x".repeat(200_000));
         for (part, has_gaps) in [("{\"pid\":2,\"op\"", false), (":\"start\"}\n", false), (&rubbish, true)] {
             file.write_all(part.as_bytes()).unwrap();
-            journal.catch_up(u64::MAX, |message| pids.push(message.pid));
+            journal.catch_up(u64::MAX, |message, _| pids.push(message.pid));
             assert_eq!(journal.has_gaps, has_gaps);
         }
         assert_eq!(pids, [2, 3]);

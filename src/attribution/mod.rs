@@ -2,6 +2,7 @@
 
 mod ask;
 mod claims;
+mod connections;
 mod fallback;
 pub mod hooks;
 mod inspector;
@@ -11,10 +12,11 @@ mod native;
 mod outcomes;
 mod process;
 mod remote;
+mod requests;
 mod take;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use wire::journal::Origin;
 
 use crate::events::{Activity, Attributor, Recorder};
 use claims::Claims;
+use connections::Connections;
 use journal::Journal;
 pub use kernel_audit::{KernelAudit, Scope};
 pub use native::NativeTest;
@@ -61,6 +64,11 @@ pub struct Attribution {
     running: RefCell<BTreeSet<Running>>,
     journal: RefCell<Journal>,
     claims: RefCell<Claims>,
+    connections: RefCell<Connections>,
+    /// The pid and the descriptor of each connection whose client does not announce its requests.
+    holders: RefCell<HashMap<connections::Key, Option<(u32, u32)>>>,
+    /// The requests that a server has named and not answered.
+    being_served: RefCell<HashSet<(u16, u64)>>,
     outcomes: RefCell<Outcomes>,
     kernel: Option<KernelAudit>,
 }
@@ -83,6 +91,9 @@ impl Attribution {
             running: RefCell::default(),
             journal: RefCell::new(Journal::new(journal)),
             claims: RefCell::default(),
+            connections: RefCell::default(),
+            holders: RefCell::default(),
+            being_served: RefCell::default(),
             outcomes: RefCell::default(),
             kernel: None,
         }
@@ -97,8 +108,17 @@ impl Attribution {
         self.kernel.as_ref().and_then(|kernel| kernel.parent(pid)).or_else(|| self.processes.parent(pid))
     }
 
-    /// What a process's own hook does not know, the line that started it or one of its ancestors may tell.
     fn culprit(&self, pid: u32, own: Origin) -> Culprit {
+        self.culprit_behind(pid, own, 0)
+    }
+
+    /// What a process's own hook does not know, the line that started it or one of its ancestors may tell.
+    /// `servers` counts the requests that were followed back to get here.
+    fn culprit_behind(&self, pid: u32, own: Origin, servers: usize) -> Culprit {
+        let client = |origin: &Origin| self.client_of(pid, origin.serving.as_ref()?, servers);
+        if let Some(client) = client(&own) {
+            return client;
+        }
         let process = self.name_of(pid);
         if own.test.is_some() {
             return Culprit { process, ..self.checked(&own) };
@@ -110,6 +130,10 @@ impl Attribution {
             .take(MOST_ANCESTORS)
             .filter_map(|(child, parent)| self.claims.borrow().starter(child, parent))
             .collect();
+        let nearest = starters.iter().find(|starter| starter.serving.is_some() || starter.test.is_some());
+        if let Some(client) = nearest.and_then(client) {
+            return Culprit { is_child: true, ..client };
+        }
         starters.retain(|starter| starter.test.is_some() || (own.file.is_none() && starter.file.is_some()));
         match starters.iter().find(|starter| starter.test.is_some()).or(starters.first()) {
             // A forked child runs the test file's own code, and knows a nearer line than the one that started it.
@@ -189,7 +213,7 @@ impl Attribution {
     }
 
     fn read_journal(&self, limit: u64) {
-        self.journal.borrow_mut().catch_up(limit, |message| self.take(message));
+        self.journal.borrow_mut().catch_up(limit, |message, position| self.take(message, position));
     }
 
     /// Call this when the tests have ended.
@@ -204,14 +228,40 @@ impl Attribution {
 impl Attributor for Attribution {
     fn behind_socket(&self, transport: Transport, from: SocketAddr, to: SocketAddr, activity: Activity<'_>) -> Culprit {
         self.catch_up();
-        let activity = match activity {
-            Activity::Request { address, name, port, .. } => Activity::Connect { address, name, port, is_held: true },
-            other => other,
-        };
+        match activity {
+            Activity::Request { address, name, port, is_first } => {
+                self.behind_request(from, to, Activity::Connect { address, name, port, is_held: true }, is_first)
+            }
+            Activity::Data { address, name, port, is_first } => {
+                self.behind_last_request(from, to).unwrap_or_else(|| {
+                    let opening = Activity::Connect { address, name, port, is_held: true };
+                    self.behind_claim(transport, from, to, opening, Some(is_first))
+                })
+            }
+            _ => self.behind_claim(transport, from, to, activity, None),
+        }
+    }
+}
+
+impl Attribution {
+    /// `is_first` is given for bytes on a connection that is open already.
+    fn behind_claim(
+        &self,
+        transport: Transport,
+        from: SocketAddr,
+        to: SocketAddr,
+        activity: Activity<'_>,
+        is_first: Option<bool>,
+    ) -> Culprit {
         let holder = self.processes.holder(transport, from, to).map(|(pid, fd)| (self.sender(pid, fd, activity), fd));
         let claimant = self.claims.borrow().sole_claimant(activity);
         let Some(pid) = holder.map(|(pid, _)| pid).or(claimant) else { return Culprit::default() };
-        let claimed = self.claims.borrow_mut().take(pid, activity);
+        let fd = holder.map(|(_, fd)| fd);
+        // A server shares its connections among requests, so only the first bytes are surely the opener's.
+        let claimed = match is_first.filter(|_| self.claims.borrow().is_serving(pid)) {
+            Some(is_first) => fd.filter(|_| is_first).and_then(|fd| self.claims.borrow().agreed(pid, fd, activity)),
+            None => self.claims.borrow_mut().take(pid, fd, activity),
+        };
         // The sender of a datagram does not wait. By now it may work for a later test, or have left its port to another.
         let is_waiting = !matches!(activity, Activity::Connect { is_held: false, .. });
         let is_in_doubt = || claimant.is_some() || holder.is_some_and(|(pid, fd)| self.may_have_inherited(pid, fd));
@@ -221,10 +271,6 @@ impl Attributor for Attribution {
         let origin =
             claimed.or_else(|| holder.filter(|_| is_waiting).and_then(|(pid, fd)| self.processes.ask(pid, fd)));
         let culprit = self.culprit(pid, origin.unwrap_or_default());
-        if culprit.test.is_some() {
-            culprit
-        } else {
-            self.native_test(pid, holder.map(|(_, fd)| fd)).unwrap_or(culprit)
-        }
+        if culprit.test.is_some() { culprit } else { self.native_test(pid, fd).unwrap_or(culprit) }
     }
 }

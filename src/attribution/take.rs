@@ -6,6 +6,7 @@ use policy::Key;
 use policy::finding::{Culprit, Finding, PolicyFix, Rule};
 use wire::journal::{Message, Origin, Place, What};
 
+use super::connections::{self, Sender};
 use super::outcomes::{Miss, Skip};
 use super::{Attribution, fallback};
 use crate::events::{Event, TestState};
@@ -16,13 +17,24 @@ const MOST_RUNNING: usize = 1024;
 const MOST_READERS: usize = 256;
 
 impl Attribution {
-    pub(super) fn take(&self, Message { pid, mut what, mut origin }: Message) {
+    pub(super) fn take(&self, Message { pid, mut what, mut origin }: Message, position: u64) {
         if let Some(test) = &mut origin.test {
             *test = self.recorder.redact(test).chars().take(LONGEST_TEXT).collect();
         }
         let is_too_long = |text: &String| text.len() > LONGEST_TEXT;
         origin.file.take_if(|path| is_too_long(path));
         origin.test_file.take_if(|path| is_too_long(path));
+        origin.serving.take_if(|serving| {
+            let file = serving.place.iter().map(|(file, _)| file);
+            file.chain([&serving.client, &serving.ends.host]).any(is_too_long)
+        });
+        if let Some(serving) = &origin.serving {
+            let mut being_served = self.being_served.borrow_mut();
+            if being_served.len() == MOST_RUNNING {
+                being_served.clear();
+            }
+            being_served.insert(serving.id());
+        }
         let identity = || (pid, origin.test.clone(), origin.test_file.clone());
         match &mut what {
             What::Start { is_inner } => {
@@ -48,6 +60,16 @@ impl Attribution {
                     )
                 };
                 self.outcomes.borrow_mut().count(*outcome, failure);
+            }
+            What::Request { ends, fd, inode, is_multiplexed } => {
+                let Some(key) = connections::Key::of(ends) else { return };
+                let sender = Sender { pid, fd: *fd, inode: *inode, origin, is_multiplexed: *is_multiplexed };
+                self.connections.borrow_mut().add(key, position, sender);
+            }
+            What::Served => {
+                let Some(serving) = &origin.serving else { return };
+                self.being_served.borrow_mut().remove(&serving.id());
+                self.claims.borrow_mut().served(pid, serving);
             }
             What::Spawned { id, child, last_pid } => self.claims.borrow_mut().spawned(pid, *id, *child, *last_pid),
             What::Env { name, reader } => {
@@ -111,7 +133,7 @@ impl Attribution {
 
     pub(super) fn unfinished_tests(&self) -> Vec<Culprit> {
         let culprit = |(_, test, test_file): (u32, Option<String>, Option<String>)| {
-            self.checked(&Origin { test, file: test_file.clone(), test_file, line: None })
+            self.checked(&Origin { test, file: test_file.clone(), test_file, ..Origin::default() })
         };
         self.running.take().into_iter().map(culprit).collect()
     }

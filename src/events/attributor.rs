@@ -22,6 +22,13 @@ pub enum Activity<'a> {
         port: u16,
         is_first: bool,
     },
+    /// Bytes on an open TCP connection. `is_first` says that none came before.
+    Data {
+        address: IpAddr,
+        name: Option<&'a str>,
+        port: u16,
+        is_first: bool,
+    },
     Lookup(&'a str),
     Open(&'a str),
 }

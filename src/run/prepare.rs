@@ -96,7 +96,9 @@ pub fn prepare(
         environment.plant("SSL_CERT_FILE", AUTHORITY);
     }
     let command = command_line(program, &mut generated);
-    let lay_out = |environment: &_| lay_out(&facts, environment, &*backend, &mount_table, &scratch, generated.clone());
+    let lay_out = |environment: &_| {
+        lay_out(&facts, environment, &*backend, &mount_table, &scratch, generated.clone(), http.is_some())
+    };
     let mut layout = lay_out(&environment)?;
     // A secret that was found in a file may be in a variable too, and the view depends on the variables.
     let passed = environment.passed.clone();
@@ -164,6 +166,7 @@ fn lay_out(
     mount_table: &[MountEntry],
     scratch: &Scratch,
     mut generated: Vec<(PathBuf, String)>,
+    reads_http: bool,
 ) -> Result<Layout, Failure> {
     let stripped_secrets: Vec<_> = environment.removed.iter().filter(|name| looks_secret(name)).cloned().collect();
     let removed_settings = skips::removed_settings(environment, outer, policy);
@@ -175,7 +178,7 @@ fn lay_out(
         has_generated: !policy.tests.is_empty(),
         tmp_per_test: *policy.files.tmp_per_test,
         database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
-        reads_http: false,
+        reads_http,
     };
     let has_image = backend.image().is_some();
     hooks::install(&mut hooks::Installation { config, has_image, environment: &mut variables, files: &mut generated });

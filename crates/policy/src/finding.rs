@@ -180,9 +180,12 @@ pub struct Culprit {
     pub file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
-    /// Whether the test started the process, rather than running in it.
+    /// Whether the test or the app started the process, rather than running in it.
     #[serde(skip)]
     pub is_child: bool,
+    /// If a server did it for the test's request: the server's file and line, or else its name.
+    #[serde(skip)]
+    pub app: Option<String>,
 }
 
 impl Culprit {
@@ -194,7 +197,8 @@ impl Culprit {
 
     /// A sentence with the culprit as its subject.
     pub fn did(&self, what: &str) -> String {
-        match (self.short_test(), &self.process) {
+        let subject = |test: &str| self.app.as_ref().map_or(test.into(), |app| format!("While serving {test}, {app}"));
+        match (self.short_test().map(subject), &self.process) {
             (Some(test), Some(process)) if self.is_child => format!("{test} {what} through {process}"),
             (Some(test), _) => format!("{test} {what}"),
             (None, Some(process)) => format!("{process} {what}"),

@@ -31,6 +31,35 @@ pub struct Origin {
     /// The innermost frame in the test's file, or else in the workspace's own code. Absolute.
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The request that a server is doing this for, if it has not answered yet.
+    pub serving: Option<Box<Serving>>,
+}
+
+/// A TCP connection: the client's port, and the server's address and port.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Ends {
+    pub from: u16,
+    pub host: String,
+    pub port: u16,
+}
+
+/// An HTTP/1 request, as its server knows it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Serving {
+    #[serde(flatten)]
+    pub ends: Ends,
+    /// The client's address.
+    pub client: String,
+    /// The journal's length when the request arrived. The last `request` before that, with the same ends, is its own.
+    pub since: u64,
+    /// The innermost frame of the server's own code.
+    pub place: Option<Place>,
+}
+
+impl Serving {
+    pub fn id(&self) -> (u16, u64) {
+        (self.ends.from, self.since)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -54,7 +83,20 @@ pub enum What {
     /// Written before a `connect` or a first `sendto`. The last claim for a target stands until it is voided, so a
     /// hook need not repeat it. `host` is the address or the name, whichever the hook knows.
     /// `imminent` says that the call follows at once, so another thread's test ending meanwhile does not void it.
-    Connect { host: String, port: u16, imminent: Option<bool> },
+    /// A server gives `fd` where it can, since it makes the same call for several requests at once.
+    Connect { host: String, port: u16, imminent: Option<bool>, fd: Option<u32> },
+    /// Written before each HTTP request is sent: to a local server, by a server, or at all if the gateway reads them.
+    /// `is_multiplexed` says that others may be in flight on the connection.
+    Request {
+        #[serde(flatten)]
+        ends: Ends,
+        fd: u32,
+        inode: u64,
+        #[serde(default)]
+        is_multiplexed: bool,
+    },
+    /// The origin's request, which an earlier message named, has been answered. This voids the claims made for it.
+    Served,
     /// Written before a name is looked up.
     Lookup { host: String, imminent: Option<bool> },
     /// Written before opening a hidden credential file, or a file for writing outside the writable folders.

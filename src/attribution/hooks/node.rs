@@ -23,6 +23,8 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "stack.cjs",
     "tests.cjs",
     "network.cjs",
+    "clients.cjs",
+    "servers.cjs",
     "children.cjs",
     "files.cjs",
     "variables.cjs",

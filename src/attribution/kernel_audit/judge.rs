@@ -23,7 +23,8 @@ impl Case<'_> {
     fn culprit(&self, opened: Option<&Path>) -> (Culprit, bool) {
         let (attribution, pid) = (self.attribution, self.record.pid);
         attribution.read_journal(self.written);
-        let own = opened.and_then(|path| attribution.claims.borrow_mut().take(pid, Activity::Open(path.to_str()?)));
+        let own =
+            opened.and_then(|path| attribution.claims.borrow_mut().take(pid, None, Activity::Open(path.to_str()?)));
         let by_a_test = own.as_ref().is_some_and(|origin| origin.test.is_some());
         let culprit = attribution.culprit(pid, own.unwrap_or_default());
         // What now runs under that pid may be another program.

@@ -148,13 +148,25 @@ impl Judge {
     }
 
     pub fn culprit(&self, attempt: &Attempt) -> Culprit {
+        self.attribute(attempt, None)
+    }
+
+    /// Who sent the bytes that have just come. `is_first` says that none came before.
+    pub fn sender(&self, attempt: &Attempt, is_first: bool) -> Culprit {
+        self.attribute(attempt, Some(is_first))
+    }
+
+    fn attribute(&self, attempt: &Attempt, is_first: Option<bool>) -> Culprit {
         let Attempt { transport, flow: Flow { from, to }, .. } = *attempt;
         let name = match &attempt.target.host {
             Host::Name(name) => Some(name.as_str()),
             Host::Address(_) => None,
         };
-        let activity =
-            Activity::Connect { address: to.ip(), name, port: to.port(), is_held: transport == Transport::Tcp };
+        let (address, port) = (to.ip(), to.port());
+        let activity = match is_first {
+            Some(is_first) if transport == Transport::Tcp => Activity::Data { address, name, port, is_first },
+            _ => Activity::Connect { address, name, port, is_held: transport == Transport::Tcp },
+        };
         attempt.culprit.clone().unwrap_or_else(|| self.attributor.behind_socket(transport, from, to, activity))
     }
 

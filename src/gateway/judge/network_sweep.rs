@@ -95,6 +95,7 @@ impl Sweep {
                 let common = self.culprit.get_or_insert_with(|| Culprit::clone(&culprit));
                 common.process.take_if(|process| Some(&*process) != culprit.process.as_ref());
                 common.test.take_if(|test| Some(&*test) != culprit.test.as_ref());
+                common.app.take_if(|app| Some(&*app) != culprit.app.as_ref());
                 if (&common.file, common.line) != (&culprit.file, culprit.line) {
                     (common.file, common.line) = (None, None);
                 }

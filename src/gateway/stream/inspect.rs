@@ -101,7 +101,7 @@ impl Origin {
         if *is_first && attempt.transport == Transport::Udp && opener.process.is_some() {
             return (opener.clone(), "sent");
         }
-        match judge.culprit(attempt) {
+        match judge.sender(attempt, *is_first) {
             holder if holder.process.is_some() => (holder, "sent"),
             _ if attempt.transport == Transport::Tcp && opened.elapsed() < BRIEF => {
                 (opener.clone(), "opened a connection that carried")

@@ -4,7 +4,7 @@
 const { constants } = require('node:fs');
 const { closeSync, openSync, readFileSync, writeSync } = require('./real-fs.cjs');
 
-/** @typedef {{ test?: string, test_file?: string, file?: string, line?: number }} Origin */
+/** @typedef {{ test?: string, test_file?: string, file?: string, line?: number, serving?: { toJSON(): unknown } }} Origin */
 
 const WRITABLE_FOLDER = '/.contain-tests/run';
 const JOURNAL = `${WRITABLE_FOLDER}/journal`;
@@ -14,7 +14,7 @@ const LONGEST_TEXT = 700;
 const { stringify } = JSON;
 const { pid } = process;
 
-/** @type {{ workspace: string, secrets: string[], settings: string[], has_generated: boolean, tmp_per_test?: boolean }} */
+/** @type {{ workspace: string, secrets: string[], settings: string[], has_generated: boolean, reads_http: boolean, tmp_per_test?: boolean }} */
 const config = JSON.parse(readFileSync('/.contain-tests/config.json', 'utf8'));
 
 /** @type {(key: string, value: unknown) => unknown} */
@@ -61,4 +61,4 @@ function send(op, fields) {
   }
 }
 
-module.exports = { WRITABLE_FOLDER, config, keepOpen, send };
+module.exports = { JOURNAL, WRITABLE_FOLDER, config, keepOpen, send };

@@ -5,8 +5,10 @@ const dgram = require('node:dgram');
 const { subscribe } = require('node:diagnostics_channel');
 const dns = require('node:dns');
 const net = require('node:net');
+const { senders } = require('./clients.cjs');
 const { send } = require('./journal.cjs');
 const { quietly, watch } = require('./patch.cjs');
+const servers = require('./servers.cjs');
 const { origin, originLater, runner } = require('./tests.cjs');
 
 /** @typedef {import('./journal.cjs').Origin} Origin */
@@ -74,7 +76,7 @@ function watchDatagrams() {
   /** @type {(socket: dgram.Socket, port: unknown, address: unknown) => void} */
   const announce = (socket, port, address) => {
     const host = (typeof address === 'string' && address) || '127.0.0.1';
-    const key = `${runner.epoch} ${host} ${Number(port)}`;
+    const key = `${runner.epoch} ${servers.current()?.number} ${host} ${Number(port)}`;
     if (!Number(port) || lastClaims.get(socket) === key) return;
     lastClaims.set(socket, key);
     const datagram = { port: Number(port), from: origin() };
@@ -98,7 +100,11 @@ function watchFetch() {
   const waiting = new Map();
   /** @type {(name: string, listener: (news: any) => unknown) => void} */
   const on = (name, listener) => subscribe(`undici:${name}`, (news) => void quietly(() => listener(news)));
-  on('request:create', ({ request }) => waiting.size < MOST_WAITING && waiting.set(request, originLater()));
+  on('request:create', ({ request }) => {
+    const from = originLater();
+    senders.set(request, from);
+    if (waiting.size < MOST_WAITING) waiting.set(request, from);
+  });
   on('client:sendHeaders', ({ request }) => waiting.delete(request));
   on('request:error', ({ request }) => waiting.delete(request));
   on('client:connectError', () => (fetching = undefined));

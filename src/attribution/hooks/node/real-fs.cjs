@@ -45,10 +45,12 @@ function install() {
 module.exports = {
   closeSync: real(fs.closeSync),
   existsSync: real(fs.existsSync),
+  fstatSync: real(fs.fstatSync),
   install,
   mkdtempSync: real(fs.mkdtempSync),
   openSync: real(fs.openSync),
   readFileSync: real(fs.readFileSync),
+  statSync: real(fs.statSync),
   unmocked,
   writeSync: real(fs.writeSync),
 };

@@ -4,6 +4,7 @@
 const { WRITABLE_FOLDER, config, keepOpen, send } = require('./journal.cjs');
 const { quietly } = require('./patch.cjs');
 const { closeSync, existsSync, mkdtempSync, openSync, readFileSync } = require('./real-fs.cjs');
+const servers = require('./servers.cjs');
 const { best, capture, placesIn, placesOf } = require('./stack.cjs');
 
 /**
@@ -166,10 +167,11 @@ function testAround(places) {
  */
 function originLater(sites = capture()) {
   const known = quietly(() => runner.testBehind(sites));
+  const request = servers.current();
   return () => {
     const places = placesOf(sites);
     const test = known ?? quietly(() => testAround(places));
-    return { ...(test && named(test)), ...best(places, test?.file ?? runner.file) };
+    return { ...(test && named(test)), ...best(places, test?.file ?? runner.file), serving: request?.at(places[0]) };
   };
 }
 

@@ -3,10 +3,11 @@
 
 const { config, send } = require('./journal.cjs');
 const { quietly } = require('./patch.cjs');
+const servers = require('./servers.cjs');
 const { capture, isOwn, placesOf } = require('./stack.cjs');
 const { origin, runner } = require('./tests.cjs');
 
-/** For a secret in one test, or a setting in one file. It bounds the cost of a read in a loop. */
+/** For a secret in one test or request, or a setting in one file. It bounds the cost of a read in a loop. */
 const MOST_LOOKS = 16;
 const DEEPEST_STACK = 6;
 /** What lies between a reader and this hook: the hook itself, and jest's copy of the environment. */
@@ -20,7 +21,7 @@ function missed(name) {
   const state = watched.get(name);
   if (!state) return;
   const isSetting = config.settings.includes(String(name));
-  const period = isSetting ? runner.file : runner.epoch;
+  const period = isSetting ? runner.file : (servers.current() ?? runner.epoch);
   if (state.period !== period) Object.assign(state, { period, looks: 0, sent: new Set() });
   if (++state.looks > MOST_LOOKS) return;
   runner.hasMissedSetting ||= isSetting;

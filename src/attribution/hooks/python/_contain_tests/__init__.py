@@ -20,6 +20,7 @@ WRITABLE_FOLDER = "/.contain-tests/run"
 CACHE = f"{WRITABLE_FOLDER}/python-{sys.hexversion}-"
 # Coverage tools leave alone code whose file name is in angle brackets.
 FILE_NAME = "<contain-tests>"
+COROUTINE = 0x80
 MODULES = sys.modules
 PACKAGE = MODULES[__name__]
 PACKAGE.__path__ = []
@@ -30,6 +31,7 @@ class Real:
 
     open, read, write, close = posix.open, posix.read, posix.write, posix.close
     mkdir, rename, unlink, access = posix.mkdir, posix.rename, posix.unlink, posix.access
+    stat = posix.stat
     getpid, getcwd, fspath, normpath = posix.getpid, posix.getcwd, posix.fspath, posixpath.normpath
     get_ident, start_thread, frame = _thread.get_ident, _thread.start_new_thread, sys._getframe
 
@@ -92,6 +94,24 @@ def disguised(wrapper: T, original: object) -> T:
         setattr(wrapper, name, getattr(original, name, ""))
     vars(wrapper)["__wrapped__"] = original
     return wrapper
+
+
+def before(owner: object, name: str, notice: Callable[..., object]) -> None:
+    """Has `notice` see the arguments of each call first. It cannot make the call fail."""
+    original, notice = getattr(owner, name), quietly(notice)
+
+    def call(*args: object, **keywords: object) -> object:
+        __tracebackhide__ = True
+        notice(*args, **keywords)
+        return original(*args, **keywords)
+
+    async def awaited(*args: object, **keywords: object) -> object:
+        __tracebackhide__ = True
+        notice(*args, **keywords)
+        return await original(*args, **keywords)
+
+    is_async = getattr(getattr(original, "__code__", None), "co_flags", 0) & COROUTINE
+    setattr(owner, name, disguised(awaited if is_async else call, original))
 
 
 # The file is read-only JSON of the supervisor's making. The json module would cost more than the whole hook.

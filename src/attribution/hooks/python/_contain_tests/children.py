@@ -6,7 +6,7 @@ import posix
 
 from . import Real, disguised, quietly, read
 from .imports import when_imported
-from .journal import NOWHERE, send
+from .journal import NOWHERE, send, served_now
 from .origin import here
 
 TYPE_CHECKING = False
@@ -29,7 +29,7 @@ def last_pid() -> int:
 def announce() -> int:
     settle()
     number = next(numbers)
-    send("spawn", here(), id=number, last_pid=last_pid())
+    send("spawn", here(), id=number, last_pid=last_pid(), serving=served_now())
     return number
 
 

@@ -33,7 +33,8 @@ def text(value: Any) -> str:
 def connect(args: tuple[Any, ...]) -> None:
     address = args[1]
     if isinstance(address, tuple) and isinstance(address[0], (str, bytes)) and 0 <= address[1] < 1 << 16:
-        claim("connect", here(), host=text(address[0]).partition("%")[0] or "0.0.0.0", port=address[1])
+        host, fd = text(address[0]).partition("%")[0] or "0.0.0.0", args[0].fileno()
+        claim("connect", here(), fd if fd >= 0 else None, host=host, port=address[1])
 
 
 def lookup(args: tuple[Any, ...]) -> None:

@@ -17,6 +17,18 @@ C_CLIENTS = (
     *("psycopg2", "psycopg", "MySQLdb", "mariadb", "pymssql", "pyodbc", "oracledb", "cx_Oracle"),
     *("pycurl", "curl_cffi", "ldap"),
 )
+# By module: the part of the hook, and its function that attaches to the module.
+HTTP_MODULES = {
+    "http.client": ("clients", "for_http_client"),
+    "httpcore": ("clients", "for_httpcore"),
+    "aiohttp.client_reqrep": ("clients", "for_aiohttp"),
+    "uvloop": ("clients", "for_uvloop"),
+    "http.server": ("servers", "for_http_server"),
+    "wsgiref.handlers": ("servers", "for_wsgiref"),
+    "gunicorn.http.wsgi": ("servers", "for_gunicorn"),
+    "daphne.server": ("servers", "for_daphne"),
+    **{f"uvicorn.protocols.http.{name}_impl": ("servers", "for_uvicorn") for name in ("h11", "httptools", "zttp")},
+}
 
 watched: dict[str, Callable[[Any], object]] = {}
 
@@ -65,8 +77,15 @@ def attach_runner(part: str, module: object) -> None:
         load("skips").attach(module)
 
 
+def attach_http(module: Any) -> None:
+    part, function = HTTP_MODULES[module.__name__]
+    getattr(load(part), function)(module)
+
+
 sys.meta_path.insert(0, Watcher())
 when_imported("_pytest.config", lambda module: attach_runner("for_pytest", module))
 when_imported("unittest", lambda module: attach_runner("for_unittest", module))
+for _module in HTTP_MODULES:
+    when_imported(_module, attach_http)
 for _client in C_CLIENTS:
     when_imported(_client, lambda _: load("questions").listen())

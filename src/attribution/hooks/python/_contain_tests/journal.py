@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import posix
+from _contextvars import ContextVar
 
 from . import WRITABLE_FOLDER, Real, append
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from .servers import Work
 
     # The test, its file, and the file and line of the deed.
     Origin = tuple[str | None, str | None, str | None, int | None]
@@ -27,6 +30,26 @@ standing: dict[object, Origin] = {}
 # An `end` that goes out with the `start` right after it.
 held: list[bytes] = []
 kept: list[Kept] = []
+# The request that a server's running code works for. Another thread's context cannot be read, so it is kept twice.
+serving: ContextVar[Work | None] = ContextVar("contain-tests-serving", default=None)
+serving_by_thread: dict[int, Work] = {}
+
+
+def serve(work: Work | None) -> Work | None:
+    """For a whole thread. Returns the work before."""
+    before = serving.get()
+    serving.set(work)
+    if work:
+        serving_by_thread[Real.get_ident()] = work
+    else:
+        serving_by_thread.pop(Real.get_ident(), None)
+    return before
+
+
+def served_now() -> object:
+    """The `serving` of a message about what the caller does."""
+    work = serving.get()
+    return work.describe(Real.frame(1)) if work else None
 
 
 def quoted(text: str | None) -> str:
@@ -40,6 +63,9 @@ def quoted(text: str | None) -> str:
 def as_json(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{','.join(map(as_json, value))}]"
+    if isinstance(value, dict):
+        pairs = [f'"{name}":{as_json(item)}' for name, item in value.items() if item is not None]
+        return f"{{{','.join(pairs)}}}"
     if isinstance(value, bool):
         return "true" if value else "false"
     return quoted(value) if isinstance(value, str) else f"{value:d}"
@@ -47,8 +73,7 @@ def as_json(value: object) -> str:
 
 def encode(origin: Origin, **fields: object) -> bytes:
     fields["test"], fields["test_file"], fields["file"], fields["line"] = origin
-    pairs = [f'"{name}":{as_json(value)}' for name, value in fields.items() if value is not None]
-    return f"{{{','.join(pairs)}}}\n".encode("utf-8", "replace")
+    return f"{as_json(fields)}\n".encode("utf-8", "replace")
 
 
 def send(op: str, origin: Origin = NOWHERE, **fields: object) -> None:
@@ -107,9 +132,12 @@ def flush() -> None:
         send_progress()
 
 
-def claim(op: str, origin: Origin, **target: object) -> None:
-    key = (op, *target.values())
-    if standing.get(key) != origin:
+def claim(op: str, origin: Origin, fd: int | None = None, **target: object) -> None:
+    key, request = (op, *target.values()), served_now()
+    if request:
+        standing.clear()
+        send(op, origin, serving=request, fd=fd, **target)
+    elif standing.get(key) != origin:
         if len(standing) >= MOST_STANDING:
             standing.clear()
         standing[key] = origin
@@ -118,3 +146,5 @@ def claim(op: str, origin: Origin, **target: object) -> None:
 
 posix.register_at_fork(after_in_child=standing.clear)
 posix.register_at_fork(after_in_child=held.clear)
+# A child cannot tell when the request is answered. The supervisor can, and knows who started the child.
+posix.register_at_fork(after_in_child=lambda: serve(None))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from _contextvars import Context, ContextVar
 
-from . import CONFIG, MODULES, Real, quietly
-from .journal import label
+from . import CONFIG, COROUTINE, MODULES, Real, quietly
+from .journal import label, serving
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ WORKSPACE: str = CONFIG["workspace"].rstrip("/") + "/"
 FIRST_FOLDER = quietly(Real.getcwd)() or "/"
 INSTALLED = ("/site-packages/", "/dist-packages/", "/node_modules/", "/lib/python3.")
 ENVIRONMENT = f"{sys.prefix}/" if sys.prefix.startswith(WORKSPACE) else f"{sys.prefix}/bin/"
-COROUTINE = 0x80
 MOST_TASKS_SEARCHED = 64
 DEEPEST_STACK = 6
 
@@ -67,6 +66,7 @@ def work_for(owner: Owner | None) -> Owner | None:
 def pass_on(context: object) -> None:
     if isinstance(context, Context):
         context.run(in_context.set, in_context.get())
+        context.run(serving.set, serving.get())
 
 
 def own_file(name: str) -> str:

@@ -11,7 +11,7 @@ import time
 
 from . import MODULES, Real, quietly
 from .imports import C_CLIENTS
-from .journal import NOWHERE, encode
+from .journal import NOWHERE, encode, serving_by_thread
 from .origin import by_thread, trace
 
 TYPE_CHECKING = False
@@ -52,6 +52,13 @@ def locate() -> Origin:
     return (*tests.pop(), None, None) if len(tests) == 1 else NOWHERE
 
 
+@quietly
+def served() -> object:
+    """The request of the only thread that is connecting."""
+    ((thread, top),) = ((thread, top) for thread, top in sys._current_frames().items() if is_connecting(top))
+    return serving_by_thread[thread].describe(top)
+
+
 class Listener:
     """A thread that the threading module does not list, and that takes no signals."""
 
@@ -85,7 +92,8 @@ class Listener:
     def answer(self, question: bytes, sender: bytes) -> None:
         number = int(question.partition(b'"id":')[2].split(b",")[0].strip(b" }"))
         if self.is_open():
-            self.socket.sendto(encode(locate() or NOWHERE, id=number), _socket.MSG_DONTWAIT, sender)
+            answer = encode(locate() or NOWHERE, id=number, serving=served() if serving_by_thread else None)
+            self.socket.sendto(answer, _socket.MSG_DONTWAIT, sender)
 
     def stop(self) -> None:
         if self.is_open():
