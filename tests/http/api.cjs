@@ -16,7 +16,9 @@ function note(request, body) {
 }
 
 async function answer(request, response) {
-  const body = Buffer.concat(await request.toArray());
+  const chunks = [];
+  await new Promise((done) => request.on("data", (chunk) => chunks.push(chunk)).on("end", done));
+  const body = Buffer.concat(chunks);
   note(request, body);
   const [route, argument] = request.url.split("?")[0].split("/").slice(2);
   const key = request.headers.authorization ?? "";
@@ -28,7 +30,7 @@ async function answer(request, response) {
     response.end();
   } else if (route === "packed") {
     const pack = { gzip: zlib.gzipSync, br: zlib.brotliCompressSync }[argument];
-    response.setHeader("content-encoding", argument).end(pack("-".repeat(100000) + key));
+    response.writeHead(200, { "content-encoding": argument }).end(pack("-".repeat(100000) + key));
   } else if (route === "slowly") {
     response.writeHead(200, { "content-length": key.length });
     for (const part of key.match(/.{1,9}/g)) await pause(response.write(part));
@@ -41,7 +43,8 @@ async function answer(request, response) {
   } else if (route === "hang-up") {
     request.socket.destroy();
   } else if (route !== "never") {
-    response.setHeader("x-you", key).setHeader("alt-svc", 'h3=":443"').setHeader("content-type", "application/json");
+    const headers = { "x-you": key, "alt-svc": 'h3=":443"', "content-type": "application/json" };
+    Object.entries(headers).forEach(([name, value]) => response.setHeader(name, value));
     response.end(JSON.stringify({ you: key, size: body.length, url: request.url }));
   }
 }

@@ -45,13 +45,19 @@ def test_what_is_ambiguous_is_refused(job, bank, client):
     heads += [f"GET /v1/ HTTP/1.1\r\nHost: {host}\r\n" for host in ("logs.bank.example", "api.bank.example:8443")]
     heads += [f"GET https://logs.bank.example/v1/ HTTP/1.1\r\n{HOST}", "GET /v1/ HTTP/1.1\r\n"]
     heads += [f"CONNECT api.bank.example:443 HTTP/1.1\r\n{HOST}", f"GET /v1/?_method=DELETE HTTP/1.1\r\n{HOST}"]
-    both = f"GET /v1/ HTTP/1.1\r\n{HOST}Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
     probe = client(f"""
-        replies = [statuses(connect(), head + "\\r\\n")[0] for head in {[*heads, both]!r}]
+        replies = [statuses(connect(), head + "\\r\\n")[0] for head in {heads!r}]
         answer([*replies, statuses(connect(name="logs.bank.example"), "")[0]])""")
     run = job.contain(probe, *RULE)
-    assert (run.answer, run.code) == ([403] * (len(heads) + 2), 123)
+    assert (run.answer, run.code) == ([403] * (len(heads) + 1), 123)
     assert set(bank.lines()) == {"GET /v1/end"}
+
+
+def test_a_body_with_two_lengths_hides_no_request(job, bank, client):
+    rest = f"0\r\n\r\nDELETE /v1/a HTTP/1.1\r\n{HOST}\r\n"
+    text = f"GET /v1/a HTTP/1.1\r\n{HOST}Content-Length: {len(rest)}\r\nTransfer-Encoding: chunked\r\n\r\n{rest}"
+    job.contain(client(f"statuses(connect(), {text!r})"), *RULE)
+    assert bank.lines() == ["GET /v1/a"] and "content-length" not in bank.heard()[0]["headers"]
 
 
 def test_the_server_sees_the_path_that_was_judged(job, bank, client):

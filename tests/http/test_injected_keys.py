@@ -67,9 +67,9 @@ def test_anywhere_else_the_decoy_is_a_leak(job, bank, client, stub, call, place)
 
 
 def test_a_key_opens_nothing(job, bank, client):
-    probe = client('answer([call(method, API + "/v1/", Authorization=os.environ["BANK"]) for method in ["DELETE"]])')
-    assert job.contain(probe, *INJECT).answer == ["failed"]
-    assert job.contain(probe, *INJECT, "--allow-http", f"GET {API}/**").answer == [403] and bank.heard() == []
+    probe = client('answer(call("DELETE", API + "/v1/", Authorization=os.environ["BANK"]))')
+    assert job.contain(probe, *INJECT).answer == "failed"
+    assert job.contain(probe, *INJECT, "--allow-http", f"GET {API}/**").answer == 403 and bank.heard() == []
 
 
 def test_another_host_at_the_same_address_gets_no_key(job, bank, client):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import BINARY, wait_until
+from harness import BINARY, PUBLIC, wait_until
+from harness.servers import tcp_server
 
 API = "https://api.bank.example"
 RULES = [f"--allow-http=* {origin}/**" for origin in (API, f"{API}:8443", "http://api.bank.example")]
@@ -46,8 +47,8 @@ def test_an_event_arrives_before_its_stream_ends(job, bank, client, options):
 
 
 def test_a_large_download_takes_little_memory(job, bank):
-    script = f"curl -sS --limit-rate 200M {API}/v1/mebibytes/128 | wc -c; read line"
-    run = job.launch(["sh", "-c", script.replace("read line", "sleep 60")], *RULES, KEY).wait_for(str(128 << 20))
+    script = f"curl -sS {API}/v1/mebibytes/128 | (sleep 1; wc -c); sleep 60"
+    run = job.launch(["sh", "-c", script], *RULES, KEY).wait_for(str(128 << 20))
     with open(f"/proc/{run.process.pid}/status") as status:
         fields = dict(line.split(":") for line in status)
     assert fields["Name"].strip() == BINARY.name and int(fields["RssAnon"].split()[0]) < 32 << 10
@@ -63,19 +64,21 @@ def test_a_server_that_hangs_up_or_keeps_silent_does_so_inside(job, bank, client
     assert [(event["status"], event["source"]) for event in run.events("http")] == [(None, "network")] * 2
 
 
-def test_a_request_sent_just_before_the_end_is_delivered(job, bank):
-    probe = job.probe("""
-        peer = socket.create_connection(("api.bank.example", 80))
-        peer.sendall(b"POST /v1/last HTTP/1.1\\r\\nHost: api.bank.example\\r\\nContent-Length: 2\\r\\n\\r\\nhi")
-        os._exit(0)""")
-    assert job.contain(probe, *RULES).code == 0
-    wait_until(lambda: bank.lines() == ["POST /v1/last"])
+@pytest.mark.parametrize("size", [0, 2, 3_000_000])
+def test_a_request_sent_just_before_the_end_is_delivered(job, far, size):
+    heard = []
+    with far.there(tcp_server, PUBLIC, 0, lambda peer: heard.append(peer.makefile("rb").read())) as server:
+        probe = job.probe(f"""
+            peer = socket.create_connection(("other.example", {server.port}))
+            peer.sendall(b"PUT / HTTP/1.1\\r\\nHost: other.example\\r\\nContent-Length: {size}\\r\\n\\r\\n" + bytes({size}))
+            os._exit(0)""")
+        run = job.contain(probe, "--allow-http", f"PUT http://other.example:{server.port}/")
+        assert (run.code, run.report["notes"]) == (0, []) and wait_until(lambda: heard, 3)
+    assert heard[0].endswith(b"\r\n\r\n" + bytes(size))
 
 
 def test_a_head_past_the_limit_is_refused(job, bank, client):
-    probe = client(
-        'answer([call("GET", API, Big="x" * size) for size in (200_000,)] + [call("GET", API, Big="x" * 9000)["size"]])'
-    )
+    probe = client('answer([call("GET", API, Big="x" * 200_000), call("GET", API, Big="x" * 9000)["size"]])')
     run = job.contain(probe, *RULES)
     assert run.answer in ([431, 0], ["failed", 0]) and "over 64 KiB" in run.findings("egress-denied")[0]["message"]
 

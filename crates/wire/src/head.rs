@@ -37,7 +37,6 @@ pub fn authority(head: &Parts, scheme: &str) -> Result<Option<Authority>, Flaw> 
         (head.uri.authority().is_some_and(|it| Some(it) != named), "a URL and a Host header that disagree"),
         (head.uri.scheme_str().is_some_and(|it| it != scheme), "another scheme than its connection's"),
         (!codings.is_empty() && codings != ["chunked"], "an unknown Transfer-Encoding"),
-        (!codings.is_empty() && head.headers.contains_key(CONTENT_LENGTH), "both a length and chunks"),
         (tokens(&head.headers, CONNECTION).any(is_framing), "a Connection header that removes its host or length"),
     ];
     flaws.into_iter().find(|(applies, _)| *applies).map_or(Ok(named.cloned()), |(_, flaw)| Err(flaw))
@@ -95,7 +94,6 @@ mod tests {
             (head("https://b.example/", &[host]), "disagree"),
             (head("http://a.example/", &[host]), "scheme"),
             (head("/", &[host, ("transfer-encoding", "gzip, chunked")]), "Transfer-Encoding"),
-            (head("/", &[host, ("transfer-encoding", "chunked"), ("content-length", "1")]), "both"),
             (head("/", &[host, ("connection", "close, Host")]), "Connection"),
         ] {
             assert!(authority(&flawed, "https").unwrap_err().contains(expected), "{expected}");

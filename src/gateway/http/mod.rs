@@ -7,8 +7,10 @@ mod exchange;
 mod findings;
 mod keys;
 mod leaks;
+mod link;
 mod record;
 mod tunnel;
+mod unsent;
 mod upstream;
 
 use std::cell::{OnceCell, RefCell};
@@ -40,7 +42,7 @@ pub struct Server {
     deliveries: Rc<Deliveries>,
     decoys: Option<Arc<Decoys>>,
     /// Read at first use, which a run that only replays never comes to.
-    roots: OnceCell<upstream::Verifier>,
+    roots: OnceCell<link::Verifier>,
     distrust: RefCell<Distrust>,
 }
 

@@ -35,7 +35,7 @@ pub struct HttpRequest<'a> {
 }
 
 impl HttpRule {
-    pub(super) fn matches(&self, request: &HttpRequest<'_>) -> bool {
+    pub fn matches(&self, request: &HttpRequest<'_>) -> bool {
         self.scheme == request.scheme
             && self.hosts.matches(&reached(&request.target.host), request.target.port)
             && self.has_method(request.method)
