@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 from benchmark.peers import INSTALLED
 from benchmark.public_suites import JEST
@@ -19,6 +20,7 @@ PACKAGES = {
     "runsc": "runsc",
     "slirp4netns": "slirp4netns",
     "socat": "socat",
+    "wrk": "wrk",
 }
 
 
@@ -50,6 +52,9 @@ def main():
     if not (INSTALLED / "srt/node_modules/.bin/srt").exists():
         quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
         attempt("npm", "install", "--prefix", INSTALLED / "srt", *quietly, "@anthropic-ai/sandbox-runtime@0.0.78")
+    if not (INSTALLED / "mitmproxy/bin/mitmdump").exists():
+        attempt(sys.executable, "-m", "venv", INSTALLED / "mitmproxy")
+        attempt(INSTALLED / "mitmproxy/bin/pip", "install", "-q", "mitmproxy==11.0.2")
     fetch([FLASK, JEST])
 
 

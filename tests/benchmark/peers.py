@@ -1,10 +1,11 @@
 """The tools that contain-tests is measured beside. Each function wraps a command in one of them."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
 from benchmark.measure import Contender
-from harness import TOOLS, UID
+from harness import TOOLS, UID, bank
 
 INSTALLED = TOOLS / "benchmark"
 # Where a command in slirp4netns's namespace finds the runner's loopback.
@@ -53,6 +54,17 @@ def pasta(command, port):
     options = ["--quiet", "--runas=0", "--config-net", "--tcp-ports=none", "--udp-ports=none", "--udp-ns=none"]
     words = [INSTALLED / "passt/bin/pasta", *options, f"--tcp-ns={port}", "--", *command]
     return Contender("pasta", words, root=True, is_peer=True)
+
+
+@contextlib.contextmanager
+def mitmproxy(job, origin, *options):
+    """Decrypts what comes to its port, and passes it on to the origin. Gives its own URL."""
+    settings = ["--set=flow_detail=0", f"--set=ssl_verify_upstream_trusted_ca={bank.FOLDER}/ca.pem"]
+    words = [INSTALLED / "mitmproxy/bin/mitmdump", f"--mode=reverse:{origin}@127.0.0.1:18443", *settings, *options]
+    server = job.start(words, env={"PYTHONUNBUFFERED": "1"}).wait_for("listening")
+    yield "https://localhost:18443"
+    server.process.terminate()
+    server.wait()
 
 
 def slirp4netns(command):

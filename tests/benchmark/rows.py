@@ -12,7 +12,7 @@ from benchmark import peers, public_suites, workloads
 from benchmark.measure import Contender, contained, in_turn, on_one_core
 from benchmark.table import CPU_TIME, MILLISECONDS, PEAK_MEMORY, Figure, Table
 from compatibility.catalog import FLASK
-from harness import PUBLIC, SECRET
+from harness import PUBLIC, SECRET, bank
 from harness.databases import Postgres
 
 LOOPBACK = "127.0.0.1"
@@ -124,6 +124,27 @@ def test_pgbench(job, table):
     subprocess.run(pgbench("--initialize")(LOOPBACK), check=True, capture_output=True)
     series = in_turn(job, through_each_relay(pgbench("--select-only", "--no-vacuum", "--time=1"), server.port), 7)
     table.add("`pgbench -S`, one client", printed("a second", r"tps = ([\d.]+)"), *series)
+
+
+def test_http(job, far, table):
+    api, rate = "https://api.bank.example", printed("a second", r"Requests/sec: +([\d.]+)")
+    far.names["api.bank.example"] = bank.ADDRESS
+    options = ["--allow-http", f"GET {api}/v1/**", "--inject-secret", "PAYMENTS_API_KEY=api.bank.example"]
+    with bank.serving("/dev/null"):
+        with peers.mitmproxy(job, api) as proxy:
+            others = [Contender(*it) for it in [("mitmproxy", workloads.wrk(proxy)), ("direct", workloads.wrk(api))]]
+            series = in_turn(job, [contained(workloads.wrk(api), *options), *others], 5)
+        assert not any("Non-2xx" in sample.text for one in series for sample in one.samples)
+        table.add("HTTPS requests, with a rule and a key", rate, *series)
+        download = ["sh", "-c", f"test $(curl -sS {api}/v1/mebibytes/1024 | wc -c) = {1 << 30}"]
+        weighed = in_turn(job, [contained(download, *options)], 3, weigh=True)
+        table.add("A download of 1 GiB, with a rule and a key: memory", PEAK_MEMORY, *weighed)
+        recording = workloads.recording(job, api, 10_000)
+        replay = [f"--server-replay={recording}", "--set=server_replay_reuse=true", "--set=connection_strategy=lazy"]
+        with peers.mitmproxy(job, api, *replay) as proxy:
+            ours = contained(workloads.replay_client(job, api), "--recordings", recording.parent)
+            series = in_turn(job, [ours, Contender("mitmproxy", workloads.replay_client(job, proxy))], 5)
+        table.add("A replayed request, with 10,000 recorded", printed("µs", r"([\d.]+) us"), *series)
 
 
 def test_output(job, table):

@@ -78,6 +78,38 @@ def denied_connections(job, host, count):
                 assert peer.connect_ex(("{host}", port)) == errno.ECONNREFUSED""")
 
 
+def wrk(origin):
+    return ["sh", "-c", f'wrk -t1 -c8 -d2s -H "Authorization: Bearer $PAYMENTS_API_KEY" {origin}/v1/charges']
+
+
+def recording(job, origin, count):
+    def entry(number):
+        unknown = {"httpVersion": "HTTP/1.1", "cookies": [], "headersSize": -1, "bodySize": -1}
+        text = json.dumps({"id": number, "object": "charge", "note": "-" * 500})
+        content = {"size": len(text), "mimeType": "application/json", "text": text}
+        headers = [{"name": "Content-Length", "value": str(len(text))}]
+        return {
+            "startedDateTime": "2026-01-01T00:00:00Z",
+            "time": 1,
+            "request": {"method": "GET", "url": f"{origin}/v1/charges/{number}", "headers": [], **unknown},
+            "response": {"status": 200, "statusText": "OK", "headers": headers, "content": content, **unknown},
+        }
+
+    log = {"version": "1.2", "creator": {"name": "lab", "version": "1"}, "entries": list(map(entry, range(count)))}
+    return job.write("recordings/bank.har", json.dumps({"log": log}).encode())
+
+
+def replay_client(job, origin):
+    return job.probe(f"""
+        import http.client, ssl, time
+        peer = http.client.HTTPSConnection("{origin.removeprefix("https://")}", context=ssl._create_unverified_context())
+        started = time.perf_counter()
+        for number in range(0, 10_000, 5):
+            peer.request("GET", f"/v1/charges/{{number}}")
+            assert json.load(peer.getresponse())["id"] == number
+        print((time.perf_counter() - started) / 2000 * 1e6, "us")""")
+
+
 def junit_report(job, count):
     """A command that writes a report of so many tests, of which one in a hundred failed."""
     failure = '<failure message="assert 1 == 2">tests/test_shop.py:1: AssertionError</failure>'

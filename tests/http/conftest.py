@@ -1,17 +1,14 @@
-"""An HTTPS API on the far side, under an authority that the runner trusts, and a stub on the runner."""
+"""The API on the far side, a client for it, and a stub on the runner."""
 
 import http.server
 import json
-import subprocess
 import types
-from pathlib import Path
 
 import pytest
 
-from harness.far_side import ip
+from harness.bank import ADDRESS, FOLDER, serving
 from harness.servers import tcp_server
 
-ADDRESS = "198.51.100.44"
 CLIENT = """
 import urllib.error, urllib.request
 API = "https://api.bank.example"
@@ -40,20 +37,8 @@ def statuses(peer, text):
 
 @pytest.fixture(scope="session")
 def bank_server(network):
-    folder = Path("/run/lab/bank")
-    folder.mkdir()
-    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-    leaf = "-addext subjectAltName=DNS:api.bank.example -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key"
-    for rest in ["-subj /CN=lab -keyout ca.key -out ca.pem", f"-subj /CN=bank -keyout key -out cert {leaf}"]:
-        subprocess.run(f"{new} {rest}".split(), cwd=folder, check=True, capture_output=True)
-    with open("/etc/ssl/certs/ca-certificates.crt", "a") as bundle:
-        bundle.write((folder / "ca.pem").read_text())
-    ip(f"address add {ADDRESS} dev eth0\n", "-n", "far")
-    command = ["ip", "netns", "exec", "far", "node", Path(__file__).with_name("api.cjs"), ADDRESS, "key", "cert", "log"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
-        assert server.stdout.readline() == b"ready\n"
-        yield folder
-        server.kill()
+    with serving("log"):
+        yield FOLDER
 
 
 @pytest.fixture
