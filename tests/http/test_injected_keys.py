@@ -30,8 +30,10 @@ def test_headers_get_the_key_and_echoes_get_the_decoy(job, bank, client, real):
         encoded = get("/v1/encoded", key).read().decode().split()
         echoes = [plain.headers["x-you"], json.load(plain)["you"], get("/v1/slowly").read().decode()]
         echoes += [gzip.decompress(packed.read()).decode().lstrip("-"), json.load(get(":8443/v1/me"))["you"]]
-        decoded = [base64.b64decode(encoded[0]).decode(), urllib.parse.unquote(encoded[1]), bytes.fromhex(encoded[2]).decode()]
-        answer([echoes == ["Bearer " + key] * 5, decoded == [key] * 3, json.load(get("/v1/me", basic))["you"] == basic])""")
+        decoders = [base64.b64decode, urllib.parse.unquote_to_bytes, bytes.fromhex]
+        decoded = [decode(text).decode() for decode, text in zip(decoders, encoded)]
+        login = json.load(get("/v1/me", basic))["you"]
+        answer([echoes == ["Bearer " + key] * 5, decoded == [key] * 3, login == basic])""")
     run = job.contain(probe, *OPTIONS, "--allow-env", "BANK", env={"BANK": real})
     assert (run.answer, run.code, run.report["findings"]) == ([True] * 3, 0, [])
     real, heard = real.strip(), [request["headers"] for request in bank.heard()]
@@ -74,7 +76,8 @@ def test_a_key_opens_nothing(job, bank, client):
 
 def test_another_host_at_the_same_address_gets_no_key(job, bank, client):
     probe = client("""
-        head = "GET /v1/ HTTP/1.1\\r\\nHost: logs.bank.example\\r\\nAuthorization: " + os.environ["BANK"] + "\\r\\n\\r\\n"
+        key = os.environ["BANK"]
+        head = f"GET /v1/ HTTP/1.1\\r\\nHost: logs.bank.example\\r\\nAuthorization: {key}\\r\\n\\r\\n"
         answer(statuses(connect(), head))""")
     run = job.contain(probe, *INJECT, "--allow-net", "*.bank.example")
     assert run.answer == [403, 200] and SECRET not in str(bank.heard())

@@ -70,7 +70,8 @@ def test_a_request_sent_just_before_the_end_is_delivered(job, far, size):
     with far.there(tcp_server, PUBLIC, 0, lambda peer: heard.append(peer.makefile("rb").read())) as server:
         probe = job.probe(f"""
             peer = socket.create_connection(("other.example", {server.port}))
-            peer.sendall(b"PUT / HTTP/1.1\\r\\nHost: other.example\\r\\nContent-Length: {size}\\r\\n\\r\\n" + bytes({size}))
+            head = b"PUT / HTTP/1.1\\r\\nHost: other.example\\r\\nContent-Length: {size}\\r\\n\\r\\n"
+            peer.sendall(head + bytes({size}))
             os._exit(0)""")
         run = job.contain(probe, "--allow-http", f"PUT http://other.example:{server.port}/")
         assert (run.code, run.report["notes"]) == (0, []) and wait_until(lambda: heard, 3)
@@ -97,7 +98,8 @@ def test_only_named_hosts_are_decrypted_and_the_authority_is_good_for_no_others(
         real = ssl.create_default_context(cafile="real.pem")
         peer = real.wrap_socket(socket.create_connection(("api.bank.example", 443)), server_hostname="api.bank.example")
         answer(peer.getpeercert()["issuer"][0][0][1])
-        os.system("openssl s_client -showcerts -connect a.stripe.com:443 </dev/null | sed 1,/END/d | openssl x509 -text")""")
+        chain = "openssl s_client -showcerts -connect a.stripe.com:443 </dev/null"
+        os.system(chain + " | sed 1,/END/d | openssl x509 -text")""")
     job.write("real.pem", bank.authority.read_text())
     run = job.contain(probe, "--allow-net", "api.bank.example", "--stub-net", "*.stripe.com=http://localhost:1")
     constraints = run.stdout.split("Name Constraints: critical")[1].split("X509v3")[0].split()
