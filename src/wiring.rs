@@ -13,9 +13,16 @@ pub const OWN_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
 /// What the tests' own sockets may take, besides loopback and multicast. The last is their network's broadcast address.
 pub const OWN_ADDRESSES: [IpAddr; 3] =
     [IpAddr::V4(OWN_V4), IpAddr::V6(OWN_V6), IpAddr::V4(Ipv4Addr::new(198, 18, 0, 255))];
+/// What the machine's own name stands for in the sandbox, unless the runner gives it another loopback address.
+pub const OWN_NAME: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
 /// Where a server of the tests' may listen, the most usual first.
-pub const SERVER_ADDRESSES: [IpAddr; 4] =
-    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST), IpAddr::V4(OWN_V4), IpAddr::V6(OWN_V6)];
+pub const SERVER_ADDRESSES: [IpAddr; 5] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+    IpAddr::V4(OWN_NAME),
+    IpAddr::V4(OWN_V4),
+    IpAddr::V6(OWN_V6),
+];
 
 /// Sends a held SYN on to the gateway's listener.
 pub const MARK_RELAY: u32 = 1;

@@ -137,7 +137,10 @@ impl Relay {
         let inward = async {
             match copy(from_caller, to_server, None).await {
                 // A server that has stopped reading may have answered all the same.
-                Err(Broken::Writing(error)) => Ok(tracing::debug!("the tests' port {port} takes no more: {error}")),
+                Err(Broken::Writing(error)) => {
+                    tracing::debug!("the tests' port {port} takes no more: {error}");
+                    Ok(())
+                }
                 copied => copied,
             }
         };

@@ -37,10 +37,22 @@ def test_a_caller_that_half_closes_gets_the_whole_answer(job, contain):
     assert tcp("127.0.0.1", 9099) == "ECONNREFUSED"
 
 
-def test_only_the_named_address_leads_in(job, far):
+@pytest.fixture
+def bridge(far):
+    """The runner's address on the way to a container."""
     with socket.socket(type=socket.SOCK_DGRAM) as asker:
         asker.connect((PRIVATE[0], 9))
-        bridge = asker.getsockname()[0]
+        return asker.getsockname()[0]
+
+
+def test_the_tests_and_the_wait_can_use_the_exposed_address_too(job, bridge):
+    place = f"{bridge}:9099"
+    app = ["--start", "sleep 0.3; exec python3 -m http.server -b 127.0.0.1 9099", "--wait-for", place]
+    run = job.contain(["curl", "-sf", f"http://{place}/README.md"], "--expose", place, *app)
+    assert (run.outcome, run.report["findings"]) == ((0, "passed"), []) and "shop" in run.stdout, run
+
+
+def test_only_the_named_address_leads_in(job, far, bridge):
     run = job.launch(upper(job, "::1"), "--expose", f"{bridge}:9099").wait_for("listening")
     assert tcp("127.0.0.1", 9099) == "ECONNREFUSED"
     assert far.there(call, bridge, b"page") == b"PAGE" and run.wait().code == 0

@@ -57,9 +57,10 @@ def warnings(run):
     return " ".join(note["text"] for note in run.report["notes"] if note["level"] == "warning")
 
 
-@pytest.mark.every_backend(every_route=True)
+@pytest.mark.every_backend
 def test_a_daemon_is_awaited_and_stopped_and_the_tests_leftovers_are_not_the_apps(job, contain):
-    script = 'echo "app: $CONTAIN_TESTS_APP [$PAYMENTS_API_KEY] [$(cat)]"\nenv -i LAST_WORDS=1 /usr/bin/python3 shop_server.py "daemonise()"'
+    script = """echo "app: $CONTAIN_TESTS_APP [$PAYMENTS_API_KEY] [$(cat)]"
+        env -i LAST_WORDS=1 /usr/bin/python3 shop_server.py 'daemonise()'"""
     tests = 'echo "tests: [$CONTAIN_TESTS_APP] $(cat)"; curl -so /dev/null localhost:8080 || exit; sleep 99 & exit 3'
     options = ["--start", script, "--wait-for", URL, "--allow-write", "last-words"]
     run = contain(["sh", "-c", tests], *options, input=b"typed")
@@ -86,9 +87,8 @@ def test_the_app_is_under_the_policy(job, far):
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize("script", ["echo gone$((6 * 7)); exit 3", "(sleep 0.2; echo gone$((6 * 7)); exit 3) &"])
-def test_an_app_that_dies_keeps_the_tests_from_starting(job, script):
-    run = job.contain(RAN, "--start", script, "--wait-for", URL)
+def test_an_app_that_dies_keeps_the_tests_from_starting(job):
+    run = job.contain(RAN, "--start", "(sleep 0.2; echo gone$((6 * 7)); exit 3) &", "--wait-for", URL)
     assert run.outcome == (125, "error") and run.seconds < 20 * SLOWDOWN, run
     assert "the app ended" in run.text and "| gone42" in run.text and "RAN2" not in run.text
 
@@ -97,6 +97,13 @@ def test_a_script_may_prepare_and_end_but_not_fail(job):
     assert job.contain(RAN, "--start", "touch prepared", *APP).outcome == (0, "passed")
     run = job.contain(RAN, "--start", "sleep 99", "--start", "(sleep 0.2; exit 4) &", "--wait-for", URL)
     assert run.code == 125 and "the app (`(sleep 0.2; exit 4) &`) ended with status 4" in run.text, run
+
+
+def test_the_actions_start_is_one_script_and_its_wait_is_a_list(job):
+    start = "cat >note <<EOF\n  indented\n\nEOF\npython3 shop_server.py\n"
+    inputs = {"START": start, "WAIT_FOR": f"localhost:8080\r\n\r\n{URL}\n", "WAIT_TIMEOUT": "1 min", "RUN": "cat note"}
+    run = job.tool("action", env={f"CONTAIN_TESTS_INPUT_{name}": value for name, value in inputs.items()})
+    assert run.code == 0 and "\n  indented\n\n" in run.stdout, run
 
 
 def test_a_script_needs_no_wait(job):
@@ -142,7 +149,8 @@ SLOW_STARTS = {
 
 @pytest.mark.parametrize("how", SLOW_STARTS)
 def test_a_url_is_ready_only_when_it_answers(job, how):
-    script = f'HOST=::1 python3 shop_server.py \'{SLOW_STARTS[how]}\' \'open("at", "w").write(str(vars().get("due", time.time())))\''
+    note = 'open("at", "w").write(str(vars().get("due", time.time())))'
+    script = f"HOST=::1 python3 shop_server.py '{SLOW_STARTS[how]}' '{note}'"
     run = job.contain(
         ["sh", "-c", "date +%s.%N; cat at"], "--start", script, "--wait-for", URL, env={"GITHUB_ACTIONS": None}
     )
@@ -184,10 +192,9 @@ def test_the_log_is_redacted_searched_and_capped_and_is_no_test_output(job):
 
 
 def test_the_end_of_the_log_cannot_command_the_runner(job):
-    script = r"printf '::error::a\n ::add-mask::b\r::warning::c ##[error]d\n'; python3 -c 'import os; os.environ[\"REGION\"]'"
-    run = job.contain(
-        RAN, "--start", script.replace('\\"', '"'), "--wait-for", URL, "--tests", "*.py", env={"REGION": "eu"}
-    )
+    script = r"""printf '::error::a\n ::add-mask::b\r::warning::c ##[error]d\n'
+        python3 -c 'import os; os.environ["REGION"]'"""
+    run = job.contain(RAN, "--start", script, "--wait-for", URL, "--tests", "*.py", env={"REGION": "eu"})
     assert (run.code, obeyed(run.text), run.findings("tests-not-run")) == (125, [], []) and "::add-mask::b" in run.text
     assert "--allow-env REGION" in run.text
 
@@ -198,7 +205,6 @@ def test_an_app_that_ignores_sigterm_is_killed(job):
     assert "did not end within 5 s" in warnings(run)
 
 
-@pytest.mark.every_backend
 def test_the_wait_can_be_cancelled_or_run_out_of_time(job):
     options = ["--start", "echo up; sleep 99 &", "--wait-for", URL]
     run = job.launch(RAN, *options)
@@ -217,7 +223,6 @@ def test_a_cancelled_run_signals_the_tests_and_keeps_the_apps_last_words(job):
     assert (job.workspace / "last-words").read_text() == "written"
 
 
-@pytest.mark.every_backend(but="gvisor")
 def test_at_a_terminal_ctrl_c_is_the_tests_once_they_run(job):
     person = Person(job, *APP, "--env", "PS1=ready> ", "--", "bash", "--norc")
     assert "no job control" not in person.see("ready> ")

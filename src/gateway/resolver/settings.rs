@@ -7,6 +7,7 @@ use policy::{Name, NameKind, is_private};
 use sys::read_small;
 
 use crate::trace::OrTrace;
+use crate::wiring::OWN_NAME;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -86,11 +87,8 @@ impl Settings {
         let mut hosts = String::new();
         for (address, names) in &self.hosts {
             // The tests bind to the machine's own name, and the sandbox has no address of the machine but loopback.
-            let address = if names.contains(&self.hostname) && !address.is_loopback() {
-                Ipv4Addr::new(127, 0, 1, 1).into()
-            } else {
-                *address
-            };
+            let address =
+                if names.contains(&self.hostname) && !address.is_loopback() { OWN_NAME.into() } else { *address };
             if address.is_loopback() || address.is_unspecified() || is_private(address) {
                 let names: Vec<_> = names.iter().filter(|name| !has_rule(name)).cloned().collect();
                 hosts += &line(&address.to_string(), &names);

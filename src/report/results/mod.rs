@@ -18,6 +18,7 @@ use policy::finding::Finding;
 use super::{Counts, Omitted, Sources};
 pub use cases::Ran;
 use excerpt::Excerpt;
+pub use excerpt::without_colours;
 use input::Input;
 use listing::Listing;
 pub use locate::definitions::{Definition, Definitions};

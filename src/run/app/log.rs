@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::report::shorten;
+use crate::report::{shorten, without_colours};
 use crate::run::decoys::OutputSearch;
 use crate::secrets::Redactor;
 
@@ -87,8 +87,10 @@ impl Log {
     }
 
     /// What follows a sentence about the app's failure.
-    pub fn excerpt(&self) -> String {
+    pub fn excerpt(&self, redactor: &Redactor) -> String {
         let text = String::from_utf8_lossy(&self.tail);
+        // Colours may have split a secret.
+        let text = redactor.text(&without_colours(&text)).into_owned();
         let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).rev().take(LINES_SHOWN);
         let mut lines: Vec<_> = lines.map(|line| shorten(line, LONGEST_LINE_SHOWN)).collect();
         lines.reverse();

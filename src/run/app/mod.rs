@@ -4,7 +4,6 @@ mod endpoint;
 mod log;
 mod readiness;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
@@ -151,9 +150,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn run_tests(&mut self, streams: Ends<'_>) -> Result<(), Failure> {
-        let streams = streams.copy()?;
-        let command: Vec<OsString> = self.plan.command.clone();
-        self.tell(&ToLauncher::RunTests { command, streams });
+        self.tell(&ToLauncher::RunTests { command: self.plan.command.clone(), streams: streams.copy()? });
         self.has_run_tests = true;
         Ok(())
     }
@@ -191,33 +188,44 @@ impl<'a> Session<'a> {
         let log = (&mut self.log).await.or_trace("finish the app's log");
         let failed_write = log.as_ref().and_then(|log| log.error.as_ref());
         finished.warnings.extend(failed_write.map(|error| format!("app.log is incomplete: {error}.")));
-        let death = self.death.take().map(|death| format!("While the tests ran, {death}. Its output is in app.log."));
-        finished.warnings.extend(death);
-        while self.has_run_tests && self.launcher.poll(Some(Duration::ZERO)) {
-            match self.launcher.receive() {
-                Ok(FromLauncher::AppKilled) => finished.warnings.push(format!(
-                    "The app did not end within {} s of SIGTERM, and was killed. What it writes last may be missing.",
-                    GRACE.as_secs()
-                )),
-                Ok(_) => {}
-                Err(_) => break,
-            }
+        let was_stopped = finished.cancelled_by.is_some() || !finished.limits.is_empty();
+        if self.has_run_tests {
+            self.hear_the_rest(was_stopped || finished.trouble.is_some(), &mut finished.warnings);
         }
         finished.has_run_tests = self.has_run_tests && self.failure.is_none();
         if self.has_run_tests {
             finished.trouble = finished.trouble.take().or(self.failure);
-        } else if finished.cancelled_by.is_some() || !finished.limits.is_empty() {
+        } else if was_stopped {
             finished.warnings.push("The run ended while it waited for the app, so the tests did not start.".into());
         } else {
             let lost = || Failure::new(Cause::Other, "the tests did not start, since the app's launcher has died.");
             let mut failure = self.failure.unwrap_or_else(lost);
             if let Some(log) = log.filter(|log| !self.context.app.scripts.is_empty() || !log.tail.is_empty()) {
-                failure.text += &format!("\n{}", log.excerpt());
+                failure.text += &format!("\n{}", log.excerpt(self.context.redactor));
                 // The advice on removed variables and hidden files holds for the app too.
                 finished.streams.push(Heard { tail: log.tail, ..Heard::default() });
             }
             finished.trouble.get_or_insert(failure);
         }
+    }
+
+    fn hear_the_rest(&mut self, was_stopped: bool, warnings: &mut Vec<String>) {
+        while self.launcher.poll(Some(Duration::ZERO))
+            && let Ok(message) = self.launcher.receive()
+        {
+            match message {
+                // It came before the order to stop, so the last test may have caused it.
+                FromLauncher::ScriptEnded { index, status } if !was_stopped && self.death.is_none() => {
+                    self.death = Some(self.describe(index, status));
+                }
+                FromLauncher::AppKilled => warnings.push(format!(
+                    "The app did not end within {} s of SIGTERM, and was killed. What it writes last may be missing.",
+                    GRACE.as_secs()
+                )),
+                _ => {}
+            }
+        }
+        warnings.extend(self.death.take().map(|it| format!("While the tests ran, {it}. Its output is in app.log.")));
     }
 
     fn describe(&self, index: usize, status: u8) -> String {

@@ -28,10 +28,10 @@ use crate::gateway::Gateway;
 use crate::sandbox::backend::Inbound;
 use crate::trace::OrTrace;
 
-const BETWEEN_PROBES: Duration = Duration::from_millis(30);
+const BETWEEN_PROBES: Duration = Duration::from_millis(20);
 /// A probe with no answer stays open, and others join it ever more rarely. So neither a connection that the app has
 /// forgotten holds up the run, nor does a slow first page get hundreds of requests.
-const PATIENCE: std::ops::Range<Duration> = Duration::from_millis(60)..Duration::from_secs(4);
+const PATIENCE: std::ops::Range<Duration> = Duration::from_millis(75)..Duration::from_secs(4);
 const LONGEST_PROBE: Duration = Duration::from_secs(120);
 /// How long the rest of an answer is read, so that the app's log shows no broken pipe.
 const LONGEST_BODY: Duration = Duration::from_secs(2);
@@ -57,7 +57,7 @@ impl Readiness<'_> {
 
     /// Whether only the app can answer there.
     pub fn is_the_apps(&self, endpoint: &Endpoint) -> bool {
-        self.inbound.is_some() && !self.gateway.own_addresses(&endpoint.target.host).is_empty()
+        self.inbound.is_some() && !self.gateway.own_addresses(&endpoint.target).is_empty()
     }
 
     /// The first of the app's endpoints whose port has closed.
@@ -90,23 +90,26 @@ impl Readiness<'_> {
             let mut next = pin!(sleep(patience));
             loop {
                 tokio::select! {
-                    () = &mut next => break,
-                    Some(ended) = probes.next() => match ended {
-                        Ok(Ok(())) => return Ok(tracing::debug!("{endpoint} is ready")),
-                        Ok(Err(Setback::Never(why))) => return Err(why),
-                        Ok(Err(Setback::NotYet(why))) => {
-                            *state.borrow_mut() = why;
-                            patience = Duration::ZERO;
-                            next.set(sleep(BETWEEN_PROBES));
-                        }
-                        Err(_) => {}
-                    },
+                                    () = &mut next => break,
+                                    Some(ended) = probes.next() => match ended {
+                                        Ok(Ok(())) => {
+                tracing::debug!("{endpoint} is ready");
+                return Ok(());
                 }
+                                        Ok(Err(Setback::Never(why))) => return Err(why),
+                                        Ok(Err(Setback::NotYet(why))) => {
+                                            *state.borrow_mut() = why;
+                                            patience = Duration::ZERO;
+                                            next.set(sleep(BETWEEN_PROBES));
+                                        }
+                                        Err(_) => {}
+                                    },
+                                }
             }
             if !patience.is_zero() {
                 *state.borrow_mut() = "it gives no answer".into();
             }
-            patience = (patience * 3 / 2).clamp(PATIENCE.start, PATIENCE.end);
+            patience = (patience * 2).clamp(PATIENCE.start, PATIENCE.end);
         }
     }
 
@@ -126,12 +129,9 @@ impl Readiness<'_> {
     async fn connect(&self, endpoint: &Endpoint) -> Result<TcpStream, Setback> {
         let (target, inbound) = (&endpoint.target, self.inbound.filter(|_| self.is_the_apps(endpoint)));
         let addresses = match inbound {
-            Some(_) => self
-                .gateway
-                .own_addresses(&target.host)
-                .into_iter()
-                .map(|it| SocketAddr::new(it, target.port))
-                .collect(),
+            Some(_) => {
+                self.gateway.own_addresses(target).into_iter().map(|it| SocketAddr::new(it, target.port)).collect()
+            }
             None => self.gateway.open_addresses(target).await.map_err(|reason| {
                 Setback::Never(format!("wait-for names {target}, which the tests may not reach ({reason})"))
             })?,
