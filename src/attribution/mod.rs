@@ -146,6 +146,36 @@ impl Attribution {
         }
     }
 
+    /// `is_first` is given for bytes on a connection that is open already.
+    fn behind_claim(
+        &self,
+        transport: Transport,
+        from: SocketAddr,
+        to: SocketAddr,
+        activity: Activity<'_>,
+        is_first: Option<bool>,
+    ) -> Culprit {
+        let holder = self.processes.holder(transport, from, to).map(|(pid, fd)| (self.sender(pid, fd, activity), fd));
+        let claimant = self.claims.borrow().sole_claimant(activity);
+        let Some(pid) = holder.map(|(pid, _)| pid).or(claimant) else { return Culprit::default() };
+        let fd = holder.map(|(_, fd)| fd);
+        // A server shares its connections among requests, so only the first bytes are surely the opener's.
+        let claimed = match is_first.filter(|_| self.claims.borrow().is_serving(pid)) {
+            Some(is_first) => fd.filter(|_| is_first).and_then(|fd| self.claims.borrow().agreed(pid, fd, activity)),
+            None => self.claims.borrow_mut().take(pid, fd, activity),
+        };
+        // The sender of a datagram does not wait. By now it may work for a later test, or have left its port to another.
+        let is_waiting = !matches!(activity, Activity::Connect { is_held: false, .. });
+        let is_in_doubt = || claimant.is_some() || holder.is_some_and(|(pid, fd)| self.may_have_inherited(pid, fd));
+        if !is_waiting && claimed.is_none() && is_in_doubt() {
+            return Culprit::default();
+        }
+        let origin =
+            claimed.or_else(|| holder.filter(|_| is_waiting).and_then(|(pid, fd)| self.processes.ask(pid, fd)));
+        let culprit = self.culprit(pid, origin.unwrap_or_default());
+        if culprit.test.is_some() { culprit } else { self.native_test(pid, fd).unwrap_or(culprit) }
+    }
+
     /// A forked child holds its parent's sockets too, and may belong to a later test.
     fn sender(&self, holder: u32, fd: u32, activity: Activity<'_>) -> u32 {
         let socket = |pid: u32| self.processes.link(pid, &format!("fd/{fd}"));
@@ -240,37 +270,5 @@ impl Attributor for Attribution {
             }
             _ => self.behind_claim(transport, from, to, activity, None),
         }
-    }
-}
-
-impl Attribution {
-    /// `is_first` is given for bytes on a connection that is open already.
-    fn behind_claim(
-        &self,
-        transport: Transport,
-        from: SocketAddr,
-        to: SocketAddr,
-        activity: Activity<'_>,
-        is_first: Option<bool>,
-    ) -> Culprit {
-        let holder = self.processes.holder(transport, from, to).map(|(pid, fd)| (self.sender(pid, fd, activity), fd));
-        let claimant = self.claims.borrow().sole_claimant(activity);
-        let Some(pid) = holder.map(|(pid, _)| pid).or(claimant) else { return Culprit::default() };
-        let fd = holder.map(|(_, fd)| fd);
-        // A server shares its connections among requests, so only the first bytes are surely the opener's.
-        let claimed = match is_first.filter(|_| self.claims.borrow().is_serving(pid)) {
-            Some(is_first) => fd.filter(|_| is_first).and_then(|fd| self.claims.borrow().agreed(pid, fd, activity)),
-            None => self.claims.borrow_mut().take(pid, fd, activity),
-        };
-        // The sender of a datagram does not wait. By now it may work for a later test, or have left its port to another.
-        let is_waiting = !matches!(activity, Activity::Connect { is_held: false, .. });
-        let is_in_doubt = || claimant.is_some() || holder.is_some_and(|(pid, fd)| self.may_have_inherited(pid, fd));
-        if !is_waiting && claimed.is_none() && is_in_doubt() {
-            return Culprit::default();
-        }
-        let origin =
-            claimed.or_else(|| holder.filter(|_| is_waiting).and_then(|(pid, fd)| self.processes.ask(pid, fd)));
-        let culprit = self.culprit(pid, origin.unwrap_or_default());
-        if culprit.test.is_some() { culprit } else { self.native_test(pid, fd).unwrap_or(culprit) }
     }
 }

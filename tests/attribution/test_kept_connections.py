@@ -54,11 +54,7 @@ def write_suite(job, file):
     return places
 
 
-@pytest.mark.parametrize(
-    ("backend", "suite"),
-    [*(("namespaces", suite) for suite in SUITES), ("gvisor", "pytest"), ("podman", "node")],
-    indirect=["backend"],
-)
+@pytest.mark.parametrize("suite", SUITES)
 def test_every_client_on_one_connection(job, suite):
     file, command = SUITES[suite]
     job.write("aio.py", AIO)

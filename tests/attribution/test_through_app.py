@@ -212,6 +212,26 @@ def test_a_decoy_on_the_apps_own_kept_connection_and_a_secret_that_it_reads(job,
     assert (set(map(app_line, leaks)), set(map(app_line, reads))) == (app_lines(app, "leak"), app_lines(app, "read"))
 
 
+def test_a_worker_that_one_request_starts_is_not_that_requests(job):
+    source = """\
+        import contextlib, flask, queue, requests, threading
+        app, jobs, done = flask.Flask(__name__), queue.Queue(), threading.Event()
+        def work():
+            with contextlib.suppress(OSError): requests.get(jobs.get())
+            done.set()
+        @app.get("/start")
+        def start(): return threading.Thread(target=work).start() or str(done.wait())
+        @app.get("/job")
+        def put(): return jobs.put("http://job.example/") or str(done.wait())
+        app.run(port=8080)
+        """
+    job.write("shop.py", source)
+    tests = [f"test('{name}', () => fetch('http://localhost:8080/{name}'));" for name in ("start", "job")]
+    job.write("a.test.js", "\n".join([NODE_HEAD, *tests, "});"]))
+    run = job.contain(["node", "--test"], "--start", "python3 shop.py", "--wait-for", "localhost:8080", env=ENV)
+    assert list(map(place, run.findings("egress-denied"))) == [(None, "shop.py", 4)], run
+
+
 def test_a_server_that_a_fixture_starts(job):
     write_apps(job)
     source = """\

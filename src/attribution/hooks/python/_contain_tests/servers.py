@@ -37,8 +37,8 @@ class Request:
 class Work:
     """What a thread or a task does for a request. `place` is the line that began it."""
 
-    def __init__(self, request: Request, place: Place | None = None) -> None:
-        self.request, self.place = request, place
+    def __init__(self, request: Request, place: Place | None = None, is_certain: bool = True) -> None:
+        self.request, self.place, self.is_certain = request, place, is_certain
 
     def place_of(self, frame: FrameType | None) -> Place | None:
         while frame and frame.f_globals.get("__name__") not in LOOPS:
@@ -48,11 +48,11 @@ class Work:
         return self.place
 
     def passed_on(self) -> Work:
-        return Work(self.request, self.place_of(Real.frame(1)))
+        return Work(self.request, self.place_of(Real.frame(1)), self.is_certain)
 
     def describe(self, frame: FrameType) -> object:
         request = self.request
-        if request.is_over or request.is_answered():
+        if not self.is_certain or request.is_over or request.is_answered():
             return None
         request.is_named = True
         return {**request.facts, "place": self.place_of(frame)}
@@ -63,7 +63,10 @@ def begin(socket: Any) -> None:
     end()
     work = Work(Request(socket.getpeername(), socket.getsockname()))
     # Greenlets share their thread.
-    _ = serving.set(work) if "gevent" in MODULES or "eventlet" in MODULES else serve(work)
+    if "gevent" in MODULES or "eventlet" in MODULES:
+        serving.set(work)
+    else:
+        serve(work)
 
 
 @quietly
@@ -94,8 +97,8 @@ def leave_at(queue: type) -> None:
 
     def takes(*_: object, **__: object) -> None:
         # The frames between are those of `before`.
-        if serving.get() and own_file(Real.frame(3).f_code.co_filename):
-            serving.set(None)
+        if (work := serving.get()) and own_file(Real.frame(3).f_code.co_filename):
+            serve(Work(work.request, is_certain=False))
 
     before(queue, "get", takes)
 
