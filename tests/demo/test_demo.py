@@ -38,6 +38,7 @@ def test_the_demo_shows_a_stripped_secret_a_refusal_and_the_report(job, far, dem
     report = json.loads((folder / "report.json").read_text())
     assert (report["verdict"], report["tests"]) == ("violated", {"passed": 2, "failed": 0, "skipped": 0})
     assert [f["subject"] for f in report["findings"] if f["level"] == "error"] == ["api.payments.example:443"]
+    assert "at test_shop.py:14" in run.text and "shop.py:12 tried to reach" in run.text
     assert "POST /checkout" in (folder / "app.log").read_text()
     assert far.seen == []
     assert sorted(file.name for file in (demo / "suite").iterdir()) == ["shop.py", "test_shop.py"]
