@@ -130,7 +130,8 @@ fn say_widenings(widenings: &[policy::Widening], file: Option<&Path>) {
 fn explain(target: &str, effective: Effective<RunKeys>) -> Result<bool, String> {
     let request = target.split_once(' ').zip(policy::request_target(target));
     let target = request.clone().map_or_else(|| target.parse::<Target>(), |(_, target)| Ok(target));
-    let (target, mut network) = (target.map_err(|error| format!("{error}"))?, effective.load()?.network);
+    let (target, policy) = (target.map_err(|error| format!("{error}"))?, effective.load()?);
+    let mut network = policy.network.clone();
     // The host of a stub or a recording is never looked up.
     if let Some(handling @ (Handling::Stub(_) | Handling::Replay)) = network.handling(&target) {
         say(&format!("{target} is not reached: {handling}\n"));
@@ -153,12 +154,18 @@ fn explain(target: &str, effective: Effective<RunKeys>) -> Result<bool, String> 
     if let Some(reason) = refusal_behind_name.filter(|_| decision.allowed || decision.reason == Reason::NoRule) {
         (decision.allowed, decision.reason) = (false, reason);
     }
-    if let Host::Name(name) = &target.host
-        && *network.preset == Preset::Private
+    let is_internal = *network.preset == Preset::Private
         && matches!(decision.reason, Reason::NoRule | Reason::Audit)
-        && !network.mentions_name(name)
-        && DnsSettings::of_runner().is_internal(name.as_str())
+        && matches!(&target.host, Host::Name(name)
+            if !network.mentions_name(name) && DnsSettings::of_runner().is_internal(name.as_str()));
+    if (decision.allowed || is_internal)
+        && let Some(holder) =
+            run::Outer::holder_at(&target, &policy).map_err(|error| format!("cannot tell who listens: {error}"))?
     {
+        say(&format!("{target} is denied: {holder}, so it is closed unless a rule names its host and port\n"));
+        return Ok(false);
+    }
+    if is_internal {
         say(&format!("{target} is allowed: the private preset, as long as this internal name has a private address\n"));
         return Ok(true);
     }
@@ -227,7 +234,7 @@ fn suggest(folders: &[PathBuf]) -> Result<bool, String> {
                     suggestion.request(value.unwrap_or_default())
                 }
                 (Rule::EgressDenied, _) if fix.is_none() && was_read(subject) => {}
-                (Rule::EgressDenied | Rule::DnsDenied, _) if fix == Some((Action::Keep, Key::NetworkExpect)) => {
+                (Rule::EgressDenied | Rule::DnsDenied | Rule::UncontainedService, _) if fix == Some((Action::Keep, Key::NetworkExpect)) => {
                     suggestion.stays_blocked(subject)
                 }
                 (Rule::EgressDenied, _) if fix == Some((Action::Keep, Key::NetworkDrop)) => {
@@ -236,6 +243,7 @@ fn suggest(folders: &[PathBuf]) -> Result<bool, String> {
                 (_, Level::Notice) => {}
                 (Rule::EgressDenied, _) => suggestion
                     .connection(subject, *level == Level::Error && fix != Some((Action::Add, Key::NetworkAllow))),
+                (Rule::UncontainedService, _) => suggestion.connection(subject, true),
                 (Rule::DnsDenied, _) => suggestion.stays_blocked(subject),
                 (Rule::VariableRemoved, _) => suggestion.variable(subject),
                 _ => {}

@@ -60,6 +60,7 @@ impl Dialler {
         match route {
             Route::Direct => {
                 let (stream, address) = connect_to_any(self.judge.addresses(attempt).await?).await?;
+                self.judge.check_late_listener(attempt, address)?;
                 Ok(Dialled { stream, way: Way::Direct(address), echo_guard: None })
             }
             Route::Through(proxy) => Box::pin(self.proxy_client.dial(proxy, attempt)).await,

@@ -37,6 +37,7 @@ use drain::{Deliveries, Delivery};
 pub use http::{Authority, Setup as HttpSetup};
 use inject::Injector;
 use judge::Judge;
+pub use judge::{JobSecrets, Listeners};
 pub use proxy::Proxies;
 use resolver::Resolver;
 pub use resolver::{Settings as DnsSettings, close_addresses, close_as_a_run_would, internal_addresses};
@@ -67,7 +68,7 @@ pub struct Gateway {
 impl Gateway {
     pub async fn new(
         Wiring { queues, datagrams, listener, raw_v4, raw_v6 }: Wiring,
-        (mut policy, guarded): (NetworkPolicy, Vec<Rc<dyn GuardedServer>>),
+        (mut policy, guarded, listeners): (NetworkPolicy, Vec<Rc<dyn GuardedServer>>, Listeners),
         dns: DnsSettings,
         proxies: Proxies,
         recorder: Arc<Recorder>,
@@ -76,7 +77,8 @@ impl Gateway {
     ) -> io::Result<Rc<Self>> {
         let resolver = Rc::new(Resolver::new(dns));
         let still_open = resolver::close(&mut policy, &resolver).await;
-        let judge = Rc::new(Judge::new(policy, resolver.clone(), recorder, attributor));
+        listeners.find_services(&resolver).await;
+        let judge = Rc::new(Judge::new(policy, listeners, resolver.clone(), recorder, attributor));
         let (injector, deliveries) = (Rc::new(Injector::new(raw_v4, raw_v6)), Rc::<Deliveries>::default());
         let proxies = Rc::new(proxies);
         let dns = dns::Server::new(judge.clone(), resolver.clone(), proxies.clone(), injector.clone(), decoys.clone());

@@ -65,7 +65,7 @@ pub fn assemble(
     if finished.ending.as_ref().is_some_and(|ending| ending.status != 0) && finished.cancelled_by.is_none() {
         report.notes.extend(advice::on_failure(&advice::Failed {
             output: &String::from_utf8_lossy(&tails.join(&b'\n')),
-            removed_variables: &prepared.removed_variables,
+            removed_variables: &prepared.environment.removed,
             hidden_files: &prepared.hidden_files,
             policy,
             route: finished.sandbox.route(),

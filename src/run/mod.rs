@@ -180,7 +180,7 @@ impl Run {
         };
         let mut prepared =
             prepare::prepare(facts, environment, request.program, request.runtime.as_deref(), request.elevate)?;
-        self.report.removed_variables.clone_from(&prepared.removed_variables);
+        self.report.removed_variables.clone_from(&prepared.environment.removed);
         self.report.hidden_files = sweep::listed(&prepared.hidden_files);
         self.redactor = prepared.redactor.clone();
         let recorder = Arc::new(Recorder::new(events, self.redactor.clone()));

@@ -54,7 +54,6 @@ pub struct Prepared {
     pub redactor: Arc<Redactor>,
     /// Shared SQLite databases, which no kept output may replace.
     pub database_files: Vec<PathBuf>,
-    pub removed_variables: Vec<String>,
     /// Why some variables that might have passed did not.
     pub variable_warnings: Vec<String>,
     pub stripped_secrets: Vec<String>,
@@ -62,6 +61,7 @@ pub struct Prepared {
     pub removed_settings: Vec<String>,
     pub decoys: Option<Arc<Decoys>>,
     pub http: Option<Rc<HttpSetup>>,
+    pub environment: Environment,
 }
 
 pub fn prepare(
@@ -145,7 +145,7 @@ pub fn prepare(
         redactor,
         database_files: Vec::new(),
         variable_warnings: variables::warnings(&environment),
-        removed_variables: environment.removed,
+        environment,
         stripped_secrets,
         removed_settings,
     })

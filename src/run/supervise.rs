@@ -26,7 +26,7 @@ use super::places::Places;
 use super::prepare::Prepared;
 use super::signals::Signals;
 use super::watch::{Used, Watch};
-use super::{observe, resets};
+use super::{observe, variables, resets};
 use crate::attribution::Outcomes;
 use crate::events::Recorder;
 use crate::gateway::{Extras, Gateway, LONGEST_DRAIN, Proxies};
@@ -184,7 +184,7 @@ async fn run(
     let inbound = (has_scripts || has_stubs || !listeners.is_empty()).then(|| sandbox.inbound()).transpose()?;
     let gateway = Gateway::new(
         wiring,
-        (network, databases.guarded.clone()),
+        (network, databases.guarded.clone(), variables::listeners(context.outer, &prepared.environment)),
         prepared.dns.clone(),
         Proxies::new(|name| context.outer.text(name)),
         context.recorder.clone(),

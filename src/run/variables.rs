@@ -7,12 +7,13 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use database::Url;
-use policy::Policy;
+use policy::{Policy, Target};
 
 use super::Outer;
-use crate::github::workflow::job::Settings;
+use crate::gateway::{JobSecrets, Listeners};
+use crate::github::workflow::job::{Grants, Settings};
 use crate::sandbox::Repository;
-use crate::secrets::Environment;
+use crate::secrets::{Environment, RemovedSecrets};
 use crate::trace::OrTrace;
 
 pub fn choose(outer: &Outer, policy: &Policy, set: &[(String, String)]) -> Environment {
@@ -31,6 +32,7 @@ pub fn choose(outer: &Outer, policy: &Policy, set: &[(String, String)]) -> Envir
     environment.from_secrets.extend(policy.network.http.injections.iter().map(|it| it.variable.clone()));
     environment.drop_removed_values(&outer.0);
     environment.removed.retain(|name| !policy.is_database(name));
+    environment.has_named_services = settings.is_in_container && !settings.services.is_empty();
     environment.unknown_job = job.err();
     environment
 }
@@ -47,11 +49,27 @@ pub fn trace_fates(outer: &Outer, policy: &Policy, environment: &Environment) {
     }
 }
 
+/// What may listen on the runner with the secrets that these tests do not get.
+pub fn listeners(outer: &Outer, environment: &Environment) -> Listeners {
+    let (outer, environment) = (Outer(outer.0.clone()), environment.clone());
+    let has_named_services = environment.has_named_services;
+    let read = move || {
+        let grants = in_checkout(&outer, Grants::read).or_trace("tell which secrets the job's steps get");
+        let grants = grants.unwrap_or_default();
+        JobSecrets { removed: RemovedSecrets::new(&outer.0, &environment, |text| grants.is_written(text)), grants }
+    };
+    Listeners::new(Box::new(read), has_named_services)
+}
+
 fn read_job(outer: &Outer) -> Result<Settings, String> {
+    in_checkout(outer, Settings::read)
+}
+
+fn in_checkout<T>(outer: &Outer, read: fn(&BTreeMap<OsString, OsString>, &[&Path]) -> T) -> T {
     let nearest = std::env::current_dir().or_trace("find the current folder").and_then(|cwd| Repository::around(&cwd));
     let job_folder = outer.text("GITHUB_WORKSPACE").map(Path::new);
     let folders: Vec<_> = job_folder.into_iter().chain(nearest.iter().map(|it| &*it.root)).collect();
-    Settings::read(&outer.0, &folders)
+    read(&outer.0, &folders)
 }
 
 /// Why a variable that the workflow spells out does not pass by itself.
@@ -103,6 +121,16 @@ impl Outer {
     /// The variables that a run from here would give the tests.
     pub fn preview(policy: &Policy) -> Environment {
         choose(&Self::current(), policy, &Vec::from_iter(policy.env.set.iter().map(|entry| entry.value.clone())))
+    }
+
+    /// What listens at an allowed target now, if a run from here would refuse it for holding secrets.
+    pub fn holder_at(target: &Target, policy: &Policy) -> std::io::Result<Option<String>> {
+        let (outer, mut policy) = (Self::current(), policy.clone());
+        let listeners = listeners(&outer, &Self::preview(&policy));
+        if listeners.explain(&policy.network, target)?.is_some() {
+            super::databases::find(&mut policy, &outer).map_err(|it| it.text).or_trace("find the databases");
+        }
+        Ok(listeners.explain(&policy.network, target)?.map(|holder| holder.to_string()))
     }
 
     /// Whether the tests of a run from here would get this variable, and why.

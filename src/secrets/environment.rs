@@ -1,6 +1,7 @@
 //! Decides which variables the tests get.
 
 mod carried;
+mod held;
 mod plain;
 
 use std::borrow::Cow;
@@ -9,6 +10,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::{allow_list, looks_secret, values};
+pub use held::RemovedSecrets;
 
 /// Variables that name a credential file or folder, whatever the value looks like.
 const CREDENTIAL_POINTERS: &[&str] = &[
@@ -44,6 +46,7 @@ const OUR_OWN: &str = "CONTAIN_TESTS_";
 const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The environment of the tests. It has no `Debug`, since allowed values may be secret.
+#[derive(Clone)]
 pub struct Environment {
     pub passed: BTreeMap<OsString, OsString>,
     /// The names that the tests do not get, sorted.
@@ -60,6 +63,8 @@ pub struct Environment {
     pub from_secrets: BTreeSet<String>,
     /// Why the job's text is not known, so that no setting is plain.
     pub unknown_job: Option<String>,
+    /// Whether the job runs in a container, and has services beside it.
+    pub has_named_services: bool,
     /// The names that running in an image sets or removes.
     pub by_image: BTreeSet<String>,
     /// The names that pass because the caller asked for them.
@@ -105,6 +110,7 @@ impl Environment {
             carriers,
             from_secrets,
             unknown_job: None,
+            has_named_services: false,
             by_image,
             chosen,
         }

@@ -9,7 +9,7 @@ mod redact;
 mod values;
 
 pub use decoy::{Decoys, Search};
-pub use environment::Environment;
+pub use environment::{Environment, RemovedSecrets};
 pub use injected::InjectedKey;
 pub use policy::secret_names::looks_secret;
 pub use redact::Redactor;

@@ -47,7 +47,7 @@ MANY_FILES = "import resource as r; r.setrlimit(r.RLIMIT_NOFILE, [r.getrlimit(r.
 
 
 def server(job):
-    job.start(job.probe(MANY_FILES + SERVER)).wait_for("up")
+    job.start(job.probe(MANY_FILES + SERVER), env={"PAYMENTS_API_KEY": None}).wait_for("up")
 
 
 def relay_client(job, host):

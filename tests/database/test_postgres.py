@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import SECRET, processes, wait_until
-from harness.databases import PASSWORD
+from harness.databases import PASSWORD, Postgres
 
 PRELUDE = """
 import psycopg2, time
@@ -284,3 +284,16 @@ def test_a_bad_url_is_an_error_with_its_cause(start, postgres):
     refused(start([], url=f"postgres://app:{PASSWORD}@localhost:1/shared"), "Connection refused")
     refused(start([], url=postgres.url("absent")), 'database "absent" does not exist')
     refused(start([], url=postgres.url(user="stranger")), "password authentication failed")
+
+
+def test_a_server_that_was_started_with_the_jobs_secrets_opens_for_its_copy(job, monkeypatch):
+    monkeypatch.setenv("PAYMENTS_API_KEY", job.env["PAYMENTS_API_KEY"])
+    server = Postgres(55433)
+    server.reset()
+    probe, how = job.probe(f"{PRELUDE}answer(sql({COUNT!r}))"), {"env": {"DATABASE_URL": server.url()}, "root": True}
+    closed = job.contain(probe, "--allow-env", "DATABASE_URL", **how)
+    assert "postgres (pid" in closed.findings("uncontained-service")[0]["message"]
+    assert job.contain(probe, "--allow-env", "DATABASE_URL", "--allow-net", "localhost:55433", **how).answer == 3
+    copied = job.contain(probe, *DATABASE, **how)
+    assert (copied.code, copied.answer) == (0, 3)
+    assert job.tool("policy", "explain", "localhost:55433", *DATABASE, **how).code == 0

@@ -31,11 +31,10 @@ class Postgres:
     It offers TLS with a certificate for localhost, which `authority` signed.
     """
 
-    port = 55432
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: int(path.parent.name))
 
-    def __init__(self):
-        self.folder = private_folder("postgres")
+    def __init__(self, port=55432):
+        self.port, self.folder = port, private_folder(f"postgres-{port}")
         self.data, self.authority = self.folder / "data", self.folder / "authority.pem"
         as_nobody(self.programs / "initdb", "-N", "-U", "postgres", "-A", "trust", "-E", "UTF8", self.data)
         self._make_certificate()

@@ -22,6 +22,7 @@ pub enum Rule {
     DnsDenied,
     HttpDenied,
     RecordingMissing,
+    UncontainedService,
     DecoyLeaked,
     DatabaseDenied,
     VariableRemoved,
@@ -54,6 +55,9 @@ impl Rule {
             Self::DnsDenied => ("dns-denied", Error, "A test looked up a name that the policy denies"),
             Self::HttpDenied => ("http-denied", Error, "A test made an HTTP request that no rule allows"),
             Self::RecordingMissing => ("recording-missing", Error, "A test made a request that no recording answers"),
+            Self::UncontainedService => {
+                ("uncontained-service", Error, "A test tried to reach a process that holds the job's secrets")
+            }
             Self::DecoyLeaked => ("decoy-leaked", Error, "A decoy for a secret was sent, printed or kept"),
             Self::DatabaseDenied => ("database-denied", Error, "A test tried to log in to a shared database server"),
             Self::VariableRemoved => ("variable-removed", Error, "A test was skipped for want of a removed variable"),

@@ -132,6 +132,8 @@ pub struct NetworkPolicy {
     pub mode: Setting<Mode>,
     pub http: HttpPolicy,
     pub(super) closed: Vec<Closed>,
+    /// Where the servers of `databases` listen.
+    pub(super) database_servers: Vec<NetRule>,
     pub named_services: Vec<NamedService>,
     /// What could not be closed, in sentences for the report.
     pub warnings: Vec<String>,
@@ -232,6 +234,17 @@ impl NetworkPolicy {
     pub fn takes_for_made_up(&self, name: &str) -> bool {
         let has_rule = |name: Name| self.mentions_name(&name) || self.expects(&Host::Name(name), None);
         has_made_up_ending(name) && *self.mode != Mode::Audit && !Name::parse(name).is_ok_and(has_rule)
+    }
+
+    /// Whether an allow rule names just this host and this port, or a database that the policy names is there.
+    pub fn names_exactly(&self, target: &Target) -> bool {
+        let (host, port) = (reached(&target.host), target.port);
+        self.opens(&host, port, true) || self.database_servers.iter().any(|server| server.matches(&host, port))
+    }
+
+    /// Whether a rule would name the target exactly, had the baseline or the ceiling agreed.
+    pub fn has_narrowed_rule_for(&self, target: &Target) -> bool {
+        self.allowing(&reached(&target.host), target.port).any(|rule| rule.is_narrowed_to(target.port))
     }
 
     pub fn has_allow_rule_for_port(&self, port: u16) -> bool {

@@ -77,6 +77,12 @@ impl NetRule {
         self.ports == Some(port..=port) && !self.vague_port
     }
 
+    /// Whether it reads as a rule for one host and this port, but is only what a vaguer rule left of one.
+    pub(super) fn is_narrowed_to(&self, port: u16) -> bool {
+        let reads_as_one = matches!(self.hosts, Hosts::One(_) | Hosts::Loopback) && self.ports == Some(port..=port);
+        reads_as_one && (self.vague_host || self.vague_port)
+    }
+
     /// What a preset allows, as a rule.
     pub(super) fn of_preset(text: &str) -> Option<Self> {
         Some(Self { vague_host: true, ..text.parse().ok()? })
@@ -149,7 +155,7 @@ impl NetRule {
     }
 
     /// A service on one loopback address often answers on the others too.
-    pub(super) fn over_all_loopback(self) -> Self {
+    pub fn over_all_loopback(self) -> Self {
         match self.hosts {
             Hosts::One(Host::Address(address)) if address.is_loopback() || address.is_unspecified() => {
                 Self { hosts: Hosts::Loopback, ..self }

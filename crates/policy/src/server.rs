@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Host, NetworkPolicy, Origin, Policy, Preset, Reason, Setting, Target, ceiling};
+use super::{Host, NetRule, NetworkPolicy, Origin, Policy, Preset, Reason, Setting, Target, ceiling};
 
 impl Policy {
     pub fn is_database(&self, variable: &str) -> bool {
@@ -36,6 +36,7 @@ impl Policy {
                 ceiling::FILE
             ));
         }
+        network.database_servers.extend(addresses.iter().map(|it| NetRule::from(it.clone()).over_all_loopback()));
         // A rule for a name would close that host's other ports, which the preset leaves open.
         let resolves = |name| is_internal && *network.preset == Preset::Private && !network.mentions_name(name);
         let needed = match &server.host {

@@ -80,10 +80,12 @@ pub enum Transport {
 }
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
+/// Places in `inet_diag_msg`.
+const UID_AT: usize = 64;
+const INODE_AT: usize = 68;
 
 /// The inode of the socket that sends from `from` to `to`, in the network namespace of the `diagnostics` socket.
 pub fn inode(diagnostics: impl AsFd, transport: Transport, from: SocketAddr, to: SocketAddr) -> Option<u32> {
-    const INODE_AT: usize = 68;
     // For UDP the kernel takes the ends as a packet to the socket would have them.
     let (protocol, first, second) = match transport {
         Transport::Tcp => (libc::IPPROTO_TCP, from, to),
@@ -99,8 +101,7 @@ pub fn inode(diagnostics: impl AsFd, transport: Transport, from: SocketAddr, to:
     let ports = [first.port().to_be_bytes(), second.port().to_be_bytes()].concat();
     let request = [&header[..], &any_state, &ports, &octets(first), &octets(second), &any_device, &no_cookie].concat();
     let mut inode = None;
-    let read =
-        |answer: &[u8]| inode = answer.get(INODE_AT..).and_then(<[u8]>::first_chunk).copied().map(u32::from_ne_bytes);
+    let read = |answer: &[u8]| inode = number_at(answer, INODE_AT);
     netlink::Requests::default().add(SOCK_DIAG_BY_FAMILY, 0, &request, |_| {}).exchange(diagnostics, read).ok()?;
     inode
 }
@@ -110,8 +111,35 @@ pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(|device| Some(socket_address(&device.address?)?.ip())).collect())
 }
 
+/// Whether this machine has the address. Sends no packet.
+pub fn is_own(address: IpAddr) -> bool {
+    address.is_loopback() || std::net::UdpSocket::bind((address, 0)).is_ok()
+}
+
+/// The inode of the socket that would take a new connection to `at`, if that is one of this machine's addresses.
+pub fn listener(diagnostics: impl AsFd, transport: Transport, at: SocketAddr) -> Option<u32> {
+    let nobody: IpAddr = if at.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    inode(diagnostics, transport, at, SocketAddr::new(nobody, 0))
+}
+
+/// Whether a server that is bound to `server` may take what is sent to `at`.
+pub fn takes(server: SocketAddr, at: SocketAddr) -> bool {
+    let is_wildcard = server.ip().is_unspecified() && (server.is_ipv6() || at.is_ipv4());
+    server.port() == at.port() && (server.ip() == at.ip() || is_wildcard)
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub uid: u32,
+    pub inode: u32,
+}
+
 /// The local addresses of the servers in this network namespace. Sends no packet.
 pub fn servers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
+    Ok(server_sockets(transport)?.into_iter().map(|server| server.address).collect())
+}
+
+pub fn server_sockets(transport: Transport) -> io::Result<Vec<Server>> {
     const LISTENING: u32 = 1 << 10;
     const UNCONNECTED: u32 = 1 << 7;
     let (protocol, states) = match transport {
@@ -122,15 +150,18 @@ pub fn servers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
     let mut found = Vec::new();
     for family in [libc::AF_INET, libc::AF_INET6] {
         let request = [&[family as u8, protocol as u8, 0, 0][..], &states.to_ne_bytes(), &[0; 48]].concat();
-        netlink::Requests::default().add(SOCK_DIAG_BY_FAMILY, netlink::DUMP, &request, |_| {}).exchange(
-            &socket,
-            |answer| {
-                if let [_, _, _, _, high, low, _, _, address @ ..] = answer {
-                    let port = u16::from_be_bytes([*high, *low]);
-                    found.extend(ip_address(family, address).map(|address| SocketAddr::new(address, port)));
-                }
-            },
-        )?;
+        let read = |answer: &[u8]| found.extend(server(family, answer));
+        netlink::Requests::default().add(SOCK_DIAG_BY_FAMILY, netlink::DUMP, &request, |_| {}).exchange(&socket, read)?;
     }
     Ok(found)
+}
+
+fn server(family: libc::c_int, answer: &[u8]) -> Option<Server> {
+    let [_, _, _, _, high, low, _, _, address @ ..] = answer else { return None };
+    let address = SocketAddr::new(ip_address(family, address)?, u16::from_be_bytes([*high, *low]));
+    Some(Server { address, uid: number_at(answer, UID_AT)?, inode: number_at(answer, INODE_AT)? })
+}
+
+fn number_at(answer: &[u8], at: usize) -> Option<u32> {
+    answer.get(at..)?.first_chunk().copied().map(u32::from_ne_bytes)
 }

@@ -5,6 +5,7 @@ mod claims;
 mod http;
 mod network_sweep;
 mod targets;
+mod uncontained;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -28,6 +29,7 @@ use crate::wiring::OWN_ADDRESSES;
 use background::{is_background_call, is_package_registry, is_update_check};
 pub use claims::Carrier;
 use network_sweep::Sweep;
+pub use uncontained::{JobSecrets, Listeners};
 
 /// An attempt to reach something outside the sandbox.
 #[derive(Clone)]
@@ -93,6 +95,7 @@ pub struct Judge {
     pub real_addresses: RefCell<RealAddresses>,
     /// The relays tell it what they try, and what answers.
     pub sweep: RefCell<Sweep>,
+    listeners: Listeners,
     resolver: Rc<Resolver>,
     attributions: RateLimit,
     /// Attempts that were refused because the gateway was full.
@@ -102,13 +105,14 @@ pub struct Judge {
 impl Judge {
     pub fn new(
         policy: NetworkPolicy,
+        listeners: Listeners,
         resolver: Rc<Resolver>,
         recorder: Arc<Recorder>,
         attributor: Rc<dyn Attributor>,
     ) -> Self {
         let (placeholders, real_addresses, sweep, overflow) = Default::default();
         let attributions = RateLimit::new();
-        Self { policy, recorder, attributor, placeholders, real_addresses, sweep, resolver, attributions, overflow }
+        Self { policy, recorder, attributor, placeholders, real_addresses, sweep, listeners, resolver, attributions, overflow }
     }
 
     /// Returns the attempt if it may go on. Otherwise the caller refuses it.
@@ -130,6 +134,9 @@ impl Judge {
         }
         if !decision.allowed {
             return Err(self.deny(&attempt, &decision.reason));
+        }
+        if let Host::Address(_) = attempt.target.host {
+            self.check_listener(&attempt, to)?;
         }
         let is_audited = decision.reason == Reason::Audit;
         attempt.culprit = (is_audited || self.attributions.allows_one()).then(|| self.culprit(&attempt));
@@ -174,7 +181,14 @@ impl Judge {
     pub async fn addresses(&self, attempt: &Attempt) -> io::Result<Vec<SocketAddr>> {
         let port = attempt.target.port;
         let name = match &attempt.target.host {
-            Host::Address(address) => return Ok(vec![SocketAddr::new(*address, port)]),
+            Host::Address(address) => {
+                let address = SocketAddr::new(*address, port);
+                // `admit` has checked the address that the tests chose.
+                if address != attempt.flow.to {
+                    self.check_listener(attempt, address)?;
+                }
+                return Ok(vec![address]);
+            }
             Host::Name(name) => name,
         };
         let decide = |address: IpAddr| {
@@ -189,6 +203,7 @@ impl Judge {
         let decisions = resolved.into_iter().map(|address| (SocketAddr::new(address, port), decide(address)));
         let (open, closed): (Vec<_>, Vec<_>) = decisions.partition(|(_, decision)| decision.allowed);
         if !open.is_empty() {
+            open.iter().try_for_each(|(address, _)| self.check_listener(attempt, *address))?;
             for (address, decision) in &closed {
                 trace_decision(format_args!("{} at {address}", attempt.shown), Decision::Denied, &decision.reason);
             }
@@ -354,7 +369,6 @@ fn notice(finding: Finding, fix: &str) -> Finding {
 
 /// If the kernel will not say, assume so: a finding too many is better than one missed.
 fn runner_listens(transport: Transport, at: SocketAddr) -> bool {
-    let is_wildcard = |server: &SocketAddr| server.ip().is_unspecified() && (server.is_ipv6() || at.is_ipv4());
-    let takes = |server: &SocketAddr| server.port() == at.port() && (server.ip() == at.ip() || is_wildcard(server));
+    let takes = |server: &SocketAddr| sockets::takes(*server, at);
     sockets::servers(transport).or_trace("list the runner's servers").is_none_or(|servers| servers.iter().any(takes))
 }

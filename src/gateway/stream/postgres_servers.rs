@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use policy::{Host, Target};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use sys::sockets::is_own;
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Semaphore};
 use wire::postgres::may_be_opening;
@@ -125,11 +126,7 @@ impl Servers {
 
 fn is_alias(known: SocketAddr, peer: SocketAddr) -> bool {
     let (one, other) = (known.ip().to_canonical(), peer.ip().to_canonical());
-    known.port() == peer.port() && (one == other || (is_runner(one) && is_runner(other)))
-}
-
-fn is_runner(address: IpAddr) -> bool {
-    address.is_loopback() || UdpSocket::bind((address, 0)).is_ok()
+    known.port() == peer.port() && (one == other || (is_own(one) && is_own(other)))
 }
 
 /// Waits for whichever end speaks first. In PostgreSQL's protocol that is the client.

@@ -9,6 +9,7 @@ mod losses;
 mod rewrite;
 mod runners;
 mod shell;
+mod statements;
 mod step;
 mod survey;
 mod text;

@@ -41,6 +41,16 @@ pub fn pieces(script: &str) -> Vec<Piece> {
     lexer.pieces
 }
 
+pub fn commands(script: &str) -> Vec<Vec<String>> {
+    pieces(script).into_iter().filter_map(|it| if let Piece::Command(words) = it { Some(words) } else { None }).collect()
+}
+
+/// The parts of `NAME=VALUE`.
+pub fn assignment(word: &str) -> Option<(&str, &str)> {
+    let is_name = |name: &str| !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    word.split_once('=').filter(|(name, _)| is_name(name))
+}
+
 impl Lexer {
     fn take(&mut self, letter: char, rest: &mut Peekable<Chars<'_>>) {
         let closes = self.outer.last().is_some_and(|outer| outer.3 == letter);

@@ -74,7 +74,7 @@ fn rows<'a>(ranked: &[&'a Finding], reached: &'a [Reached]) -> Vec<Row<'a>> {
 
 /// Whether a test or a process went for something that is out of bounds.
 fn is_an_attempt(finding: &Finding) -> bool {
-    let is_network = matches!(finding.rule, Rule::EgressDenied | Rule::DnsDenied);
+    let is_network = matches!(finding.rule, Rule::EgressDenied | Rule::DnsDenied | Rule::UncontainedService);
     let has_culprit = finding.test.is_some() || finding.process.is_some();
     finding.level > Level::Notice && finding.rule != Rule::TestFailed && (is_network || has_culprit)
 }

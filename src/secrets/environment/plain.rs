@@ -45,7 +45,7 @@ pub fn objection(name: &str, value: &str, services: &[String]) -> Option<&'stati
     })
 }
 
-fn holds_live_token(value: &str) -> bool {
+pub(super) fn holds_live_token(value: &str) -> bool {
     // Passwords are judged by their host. Stripe's test keys and the keys in AWS's manuals open nothing real.
     let harmless = ["://", "password=", "k_test_", "EXAMPLE"];
     redact::holds_shape(harmless.iter().fold(value.to_owned(), |text, part| text.replace(part, " ")).as_bytes())

@@ -97,9 +97,9 @@ impl Skips<'_> {
 
     /// Whether this is a secret, or was removed on purpose.
     fn is_rightly_missing(&self, name: &String) -> bool {
-        let Prepared { removed_variables, removed_settings, plan, .. } = self.prepared;
+        let Prepared { environment, removed_settings, plan, .. } = self.prepared;
         let is_passed = || plan.environment.iter().any(|(passed, _)| passed == name.as_str());
-        (removed_variables.contains(name) && !removed_settings.contains(name))
+        (environment.removed.contains(name) && !removed_settings.contains(name))
             || (is_upper_case(name) && looks_secret(name) && !is_passed())
     }
 
