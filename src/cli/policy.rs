@@ -234,7 +234,9 @@ fn suggest(folders: &[PathBuf]) -> Result<bool, String> {
                     suggestion.request(value.unwrap_or_default())
                 }
                 (Rule::EgressDenied, _) if fix.is_none() && was_read(subject) => {}
-                (Rule::EgressDenied | Rule::DnsDenied | Rule::UncontainedService, _) if fix == Some((Action::Keep, Key::NetworkExpect)) => {
+                (Rule::EgressDenied | Rule::DnsDenied | Rule::UncontainedService, _)
+                    if fix == Some((Action::Keep, Key::NetworkExpect)) =>
+                {
                     suggestion.stays_blocked(subject)
                 }
                 (Rule::EgressDenied, _) if fix == Some((Action::Keep, Key::NetworkDrop)) => {

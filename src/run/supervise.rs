@@ -26,7 +26,7 @@ use super::places::Places;
 use super::prepare::Prepared;
 use super::signals::Signals;
 use super::watch::{Used, Watch};
-use super::{observe, variables, resets};
+use super::{observe, resets, variables};
 use crate::attribution::Outcomes;
 use crate::events::Recorder;
 use crate::gateway::{Extras, Gateway, LONGEST_DRAIN, Proxies};

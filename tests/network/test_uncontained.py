@@ -289,3 +289,11 @@ def test_a_job_in_a_container_reaches_its_service_by_name(job, far):
     finding = refusal(call(job, host="shop"))
     assert is_open(call(job, "--allow-net", finding["policy_fix"]["value"], host="shop"))
     assert is_open(call(job, "--allow-net", "shop:8080", host="shop"))
+
+
+def test_an_http_rule_or_a_stub_is_no_way_round(job):
+    app = serve(job)
+    by_rule = call(job, "--network", "none", "--allow-http", "GET http://localhost:8080/**")
+    stub = "api.payments.example=http://localhost:8080"
+    by_stub = call(job, "--stub-net", stub, host="api.payments.example", port=80)
+    assert [run.subjects(RULE) for run in (by_rule, by_stub)] == [["127.0.0.1:8080"]] * 2 and "request" not in app.text

@@ -209,6 +209,7 @@ def test_a_missing_permission_is_mentioned_and_not_added(job, permissions, is_me
         (LINUX, "- run: pytest; echo a=1 >>$GITHUB_OUTPUT", "GITHUB_OUTPUT"),
         (LINUX, "- run: python -m pip install . && pytest", "installs packages"),
         (LINUX, "- run: sudo pytest", "calls sudo"),
+        (LINUX, "- run: npm run test:server &", "only starts something in the background"),
         (LINUX, "- &tests\n  run: pytest\n- *tests", "anchor or alias"),
         (LINUX, "- {run: pytest}", "flow mapping"),
     ],

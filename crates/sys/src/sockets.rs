@@ -151,7 +151,9 @@ pub fn server_sockets(transport: Transport) -> io::Result<Vec<Server>> {
     for family in [libc::AF_INET, libc::AF_INET6] {
         let request = [&[family as u8, protocol as u8, 0, 0][..], &states.to_ne_bytes(), &[0; 48]].concat();
         let read = |answer: &[u8]| found.extend(server(family, answer));
-        netlink::Requests::default().add(SOCK_DIAG_BY_FAMILY, netlink::DUMP, &request, |_| {}).exchange(&socket, read)?;
+        netlink::Requests::default()
+            .add(SOCK_DIAG_BY_FAMILY, netlink::DUMP, &request, |_| {})
+            .exchange(&socket, read)?;
     }
     Ok(found)
 }

@@ -101,6 +101,7 @@ impl Server {
 
     fn refuse_other_protocol(&self, transport: Transport, flow: Flow) {
         let attempt = Attempt {
+            is_listener_checked: false,
             transport,
             flow,
             target: flow.to.into(),

@@ -41,6 +41,8 @@ pub struct Attempt {
     pub shown: String,
     /// Whether this is the same call as the attempt before, falling back to the other address family.
     pub is_fallback: bool,
+    /// Whether what listens at its address was just found to hold no secret.
+    pub is_listener_checked: bool,
     /// Absent if nobody has looked yet.
     pub culprit: Option<Culprit>,
 }
@@ -112,7 +114,18 @@ impl Judge {
     ) -> Self {
         let (placeholders, real_addresses, sweep, overflow) = Default::default();
         let attributions = RateLimit::new();
-        Self { policy, recorder, attributor, placeholders, real_addresses, sweep, listeners, resolver, attributions, overflow }
+        Self {
+            policy,
+            recorder,
+            attributor,
+            placeholders,
+            real_addresses,
+            sweep,
+            listeners,
+            resolver,
+            attributions,
+            overflow,
+        }
     }
 
     /// Returns the attempt if it may go on. Otherwise the caller refuses it.
@@ -137,6 +150,7 @@ impl Judge {
         }
         if let Host::Address(_) = attempt.target.host {
             self.check_listener(&attempt, to)?;
+            attempt.is_listener_checked = true;
         }
         let is_audited = decision.reason == Reason::Audit;
         attempt.culprit = (is_audited || self.attributions.allows_one()).then(|| self.culprit(&attempt));
@@ -183,8 +197,7 @@ impl Judge {
         let name = match &attempt.target.host {
             Host::Address(address) => {
                 let address = SocketAddr::new(*address, port);
-                // `admit` has checked the address that the tests chose.
-                if address != attempt.flow.to {
+                if !attempt.is_listener_checked {
                     self.check_listener(attempt, address)?;
                 }
                 return Ok(vec![address]);

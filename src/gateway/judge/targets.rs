@@ -20,7 +20,7 @@ impl Judge {
             }
             None => (to.into(), to.to_string(), false),
         };
-        Attempt { transport, flow, target, shown, is_fallback, culprit: None }
+        Attempt { transport, flow, target, shown, is_fallback, is_listener_checked: false, culprit: None }
     }
 
     /// Of the allowed names that were given this real address, the latest that is allowed on this port. Failing

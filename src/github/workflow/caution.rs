@@ -8,9 +8,14 @@ pub fn refusal(step: &Step<'_>) -> Option<String> {
 }
 
 fn action(step: &Step<'_>) -> Option<&'static str> {
-    step.script()
-        .is_none()
-        .then_some("the tests start inside the action that it uses. Move their command to a `run` step")
+    Some(if step.script().is_none() {
+        "the tests start inside the action that it uses. Move their command to a `run` step"
+    } else if super::app::only_starts(*step) {
+        "it only starts something in the background, which would end with the sandbox. If that is the app, move it to \
+         the `start` input of the tests' step"
+    } else {
+        return None;
+    })
 }
 
 fn platform(step: &Step<'_>) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! Reads workflows: finds the steps that run generated tests uncontained and rewrites them, and reads the running job.
 
+mod app;
 mod arguments;
 mod caution;
 mod encoding;
@@ -22,6 +23,7 @@ use policy::Globs;
 use policy::finding::{Finding, Rule};
 use sys::Beneath;
 
+use self::app::{App, Move};
 use self::encoding::Encoding;
 use self::generated::Generated;
 use self::rewrite::Conversion;
@@ -172,13 +174,14 @@ impl Workflow {
         // From the bottom up, so that the lines of the steps still to come stay where they were.
         for (step, survey) in found.into_iter().rev() {
             let losses = losses::losses(checkout, &step, &survey);
-            let conversion = Conversion { step, action, tests: &tests, kept: &Vec::from_iter(losses.kept) };
+            let (kept, nothing) = (Vec::from_iter(losses.kept), Move::default());
+            let conversion = Conversion { step, action, tests: &tests, kept: &kept, app: &nothing };
             let unproven = || "its layout could not be edited without changing its meaning. Convert it by hand".into();
             let refusal = caution::refusal(&step).or(survey.obstacle);
-            let said = match refusal.map_or_else(|| conversion.apply(&text).ok_or_else(unproven), Err) {
-                Ok(edited) => {
+            let said = match refusal.map_or_else(|| with_app(checkout, conversion, &text).ok_or_else(unproven), Err) {
+                Ok((edited, about_app)) => {
                     text = edited;
-                    [vec![format!("is rewritten to use {action}")], losses.notes].concat()
+                    [vec![format!("is rewritten to use {action}")], about_app, losses.notes].concat()
                 }
                 Err(reason) => {
                     is_complete = false;
@@ -193,4 +196,14 @@ impl Workflow {
         let content = (old != new).then(|| self.encoding.encode(&text)).transpose()?;
         Ok(Fixed { content, diff, notes, is_complete, is_all_read })
     }
+}
+
+/// Converts a step, together with its app if that is sure to work. Also returns what to say about the app.
+fn with_app(checkout: &Checkout<'_>, alone: Conversion<'_>, text: &str) -> Option<(String, Vec<String>)> {
+    let Some(app) = App::find(alone.step) else { return Some((alone.apply(text)?, Vec::new())) };
+    let moved = app.plan(checkout).and_then(|moved| {
+        let edited = Conversion { app: &moved, ..alone }.apply(text).ok_or("its layout could not be edited safely")?;
+        Ok((edited, moved.notes))
+    });
+    moved.map_or_else(|reason| Some((alone.apply(text)?, vec![app.advice(&reason)])), Some)
 }

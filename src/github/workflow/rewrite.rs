@@ -4,17 +4,20 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+use super::app::Move;
 use super::step::Step;
 use super::yaml::{self, Node};
 
 const MOVED: [&str; 3] = ["shell", "working-directory", "run"];
 
+#[derive(Clone, Copy)]
 pub struct Conversion<'a> {
     pub step: Step<'a>,
     pub action: &'a str,
     pub tests: &'a [String],
     /// The files that later steps are to find.
     pub kept: &'a [String],
+    pub app: &'a Move,
 }
 
 impl Conversion<'_> {
@@ -28,9 +31,19 @@ impl Conversion<'_> {
             edited.truncate(edited.trim_end_matches(['\r', '\n']).len());
         }
         let mut expected = yaml::parse(source).ok()?.data();
-        let step = expected.get_mut("jobs")?.get_mut(self.step.job_id)?.get_mut("steps")?.get_mut(self.step.index)?;
-        self.convert_data(step.as_object_mut()?);
+        let steps = expected.get_mut("jobs")?.get_mut(self.step.job_id)?.get_mut("steps")?.as_array_mut()?;
+        for (index, script) in &self.app.scripts {
+            steps.get_mut(*index)?.as_object_mut()?.insert("run".into(), script.as_str().into());
+        }
+        self.convert_data(steps.get_mut(self.step.index)?.as_object_mut()?);
+        for (index, _) in self.earlier_scripts().rev().filter(|(_, script)| script.is_empty()) {
+            steps.remove(*index);
+        }
         (yaml::parse(&edited).ok()?.data() == expected).then_some(edited)
+    }
+
+    fn earlier_scripts(&self) -> impl DoubleEndedIterator<Item = &(usize, String)> {
+        self.app.scripts.iter().filter(|(index, _)| *index != self.step.index)
     }
 
     /// The inputs that the step does not spell out itself.
@@ -44,6 +57,7 @@ impl Conversion<'_> {
             ("shell", self.step.setting("shell").unwrap_or(usual_shell).trim().to_owned()),
             ("working-directory", self.step.setting("working-directory").unwrap_or_default().trim().to_owned()),
         ];
+        inputs.extend(self.app.inputs.iter().cloned());
         inputs.retain(|(name, value)| !value.is_empty() && self.step.node.entry(name).is_none());
         inputs
     }
@@ -76,19 +90,21 @@ impl Conversion<'_> {
 
         let mut block = format!("{margin}uses: {}{newline}{margin}with:{newline}", scalar(self.action));
         for (name, value) in self.added_inputs() {
-            let item = |item: &str| format!("{newline}{margin}{unit}{unit}{item}");
-            let value = if value.contains('\n') {
-                format!("|{}", value.lines().map(item).collect::<String>())
-            } else {
-                scalar(&value)
-            };
-            block += &format!("{margin}{unit}{name}: {value}{newline}");
+            block += &entry(&format!("{margin}{unit}"), &unit, (name, &value), newline);
         }
         // The script goes last, so that whatever ended it still does.
         let moved: Vec<_> = MOVED.iter().filter_map(|key| node.entry(key)).map(|it| extent(&lines, it)).collect();
+        for (index, script) in &self.app.scripts {
+            let node = self.step.siblings().get(*index)?;
+            match script.is_empty() && *index != self.step.index {
+                true => remove_step(&mut lines, node)?,
+                false => replace_script(&mut lines, node.entry("run")?, script, &unit, newline)?,
+            }
+        }
         for line in moved.iter().flat_map(|range| range.clone()) {
-            let text = std::mem::take(lines.get_mut(line)?);
-            block.extend([if text.starts_with(['\r', '\n']) { "" } else { &unit }, &text]);
+            for text in self::lines(&std::mem::take(lines.get_mut(line)?)) {
+                block.extend([if text.starts_with(['\r', '\n']) { "" } else { &unit }, text]);
+            }
         }
 
         let dropped = self.dropped_variables();
@@ -105,6 +121,32 @@ impl Conversion<'_> {
         leading.replace_range(..first.column, &dash);
         Some(lines.concat())
     }
+}
+
+fn entry(margin: &str, unit: &str, (name, value): (&str, &str), newline: &str) -> String {
+    let item = |item: &str| if item.is_empty() { newline.to_owned() } else { format!("{newline}{margin}{unit}{item}") };
+    let value =
+        if value.contains('\n') { format!("|{}", value.lines().map(item).collect::<String>()) } else { scalar(value) };
+    format!("{margin}{name}: {value}{newline}")
+}
+
+/// The new entry lies in the place of the old one's first line, so that no other line moves.
+fn replace_script(lines: &mut [String], old: &(Node, Node), script: &str, unit: &str, newline: &str) -> Option<()> {
+    let (key, range) = (old.0.start, extent(lines, old));
+    let dash = lines.get(key.line)?.get(..key.column)?.to_owned();
+    remove(lines, old);
+    let comments = lines.get_mut(range)?.iter_mut().map(std::mem::take).collect::<String>();
+    let new = entry(&" ".repeat(key.column), unit, ("run", script), newline);
+    lines[key.line] = format!("{comments}{dash}{}", &new[key.column..]);
+    Some(())
+}
+
+/// With the blank line that follows it.
+fn remove_step(lines: &mut [String], step: &Node) -> Option<()> {
+    let (first, end) = (step.entries().first()?.0.start.line, extent(lines, step.entries().last()?).end);
+    let blank = usize::from(lines.get(end).is_some_and(|line| line.trim().is_empty()));
+    lines.get_mut(first..end + blank)?.fill(String::new());
+    Some(())
 }
 
 /// Each with its own ending, of any of YAML's three kinds.
@@ -163,7 +205,9 @@ fn keep_comment(line: &mut String, column: usize) {
 fn scalar(text: &str) -> String {
     let is_word = |word: &str| text.eq_ignore_ascii_case(word);
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '$' || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || " _-./@*${}(),".contains(c))
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || " _-./@*${}(),:=".contains(c))
+        && !text.contains(": ")
+        && !text.ends_with([':', ' '])
         && !["true", "false", "null", "yes", "no", "on", "off", "y", "n"].into_iter().any(is_word);
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', "''")) }
 }

@@ -27,6 +27,8 @@ struct Lexer {
     next: Next,
     is_quoted: bool,
     here_documents: Vec<String>,
+    /// The place in `pieces` of the first command that an `&` would put in a subshell.
+    list_start: usize,
     /// The commands that a subshell interrupted, with the character that ends it.
     outer: Vec<(Vec<String>, Option<String>, bool, char)>,
 }
@@ -42,7 +44,10 @@ pub fn pieces(script: &str) -> Vec<Piece> {
 }
 
 pub fn commands(script: &str) -> Vec<Vec<String>> {
-    pieces(script).into_iter().filter_map(|it| if let Piece::Command(words) = it { Some(words) } else { None }).collect()
+    pieces(script)
+        .into_iter()
+        .filter_map(|it| if let Piece::Command(words) = it { Some(words) } else { None })
+        .collect()
 }
 
 /// The parts of `NAME=VALUE`.
@@ -78,9 +83,17 @@ impl Lexer {
             '#' if self.word.is_none() => while rest.next_if(|c| *c != '\n').is_some() {},
             '(' => self.enter(')'),
             ')' if closes => self.leave(),
-            ';' | '&' | '|' | ')' => self.end_command(),
-            '\n' => {
+            '&' | '|' if rest.next_if_eq(&'&').is_some() => self.end_command(),
+            '&' if rest.peek() != Some(&'>') && self.outer.is_empty() => {
                 self.end_command();
+                self.pieces.insert(self.list_start, Piece::Enter);
+                self.pieces.push(Piece::Leave);
+                self.end_list();
+            }
+            '&' | '|' | ')' => self.end_command(),
+            ';' => self.end_list(),
+            '\n' => {
+                self.end_list();
                 for end in std::mem::take(&mut self.here_documents) {
                     while rest.peek().is_some() && rest.take_while(|c| *c != '\n').collect::<String>().trim() != end {}
                 }
@@ -118,6 +131,13 @@ impl Lexer {
         self.next = Next::Argument;
         if !self.words.is_empty() {
             self.pieces.push(Piece::Command(std::mem::take(&mut self.words)));
+        }
+    }
+
+    fn end_list(&mut self) {
+        self.end_command();
+        if self.outer.is_empty() {
+            self.list_start = self.pieces.len();
         }
     }
 

@@ -14,6 +14,8 @@ pub struct Statement {
     pub end: usize,
     /// Whether it, or a part of it, is followed by `&`.
     pub is_background: bool,
+    /// Where its first `&&` lies, unless it has an `||` too.
+    pub first_and: Option<usize>,
 }
 
 #[derive(Default)]
@@ -27,6 +29,8 @@ struct Splitter {
     /// After `&&`, `||` and `|` a statement goes on in the next line.
     goes_on: bool,
     is_doubtful: bool,
+    first_and: Option<usize>,
+    has_or: bool,
 }
 
 /// Also says whether the split is certain, which it is not around a here-document or a `case`.
@@ -48,7 +52,14 @@ impl Splitter {
             [b' ' | b'\t' | b'\r', ..] => return 1,
             [b'#', ..] => return rest.find('\n').unwrap_or(rest.len()),
             [b'\n', ..] if self.goes_on => return 1,
-            [b'&', b'&', ..] | [b'|', b'|' | b'&', ..] => 2,
+            [b'&', b'&', ..] => {
+                self.first_and = self.first_and.or((self.depth == 0).then_some(at));
+                2
+            }
+            [b'|', b'|' | b'&', ..] => {
+                self.has_or |= self.depth == 0;
+                2
+            }
             [b'|', ..] => 1,
             [b'&', b'>', ..] => return self.word(rest, at),
             [end @ (b'\n' | b';' | b'&'), ..] => {
@@ -93,7 +104,9 @@ impl Splitter {
         self.is_in_command = false;
         if let Some(range) = self.current.take_if(|_| self.depth == 0) {
             let (end, is_background) = (after_mark.unwrap_or(range.end), std::mem::take(&mut self.is_background));
-            self.statements.push(Statement { range, end, is_background });
+            let has_or = std::mem::take(&mut self.has_or);
+            let first_and = self.first_and.take().filter(|_| !has_or);
+            self.statements.push(Statement { range, end, is_background, first_and });
         }
     }
 }
@@ -102,7 +115,8 @@ impl Splitter {
 fn word_length(text: &str) -> usize {
     let (bytes, mut at, mut quote) = (text.as_bytes(), 0, None);
     while let Some(&byte) = bytes.get(at) {
-        let is_redirection = || bytes[..at].ends_with(b">") || bytes[..at].ends_with(b"<") || bytes[at..].starts_with(b"&>");
+        let is_redirection =
+            || bytes[..at].ends_with(b">") || bytes[..at].ends_with(b"<") || bytes[at..].starts_with(b"&>");
         match (quote, byte) {
             (_, b'$') if bytes[at..].starts_with(b"${{") => at += text[at..].find("}}").unwrap_or(text.len()) + 1,
             (Some(open), _) if byte == open => quote = None,

@@ -33,10 +33,13 @@ fn all() -> impl Iterator<Item = Process> {
 pub fn holders(inodes: &[u32]) -> Vec<Process> {
     let wanted: Vec<_> = inodes.iter().map(|inode| format!("socket:[{inode}]")).collect();
     let is_wanted = |entry: fs::DirEntry| {
-        fs::read_link(entry.path()).is_ok_and(|link| wanted.iter().any(|it| it.as_bytes() == link.as_os_str().as_bytes()))
+        fs::read_link(entry.path())
+            .is_ok_and(|link| wanted.iter().any(|it| it.as_bytes() == link.as_os_str().as_bytes()))
     };
     // Most processes are other users', so a refusal is not worth a trace.
-    all().filter(|it| fs::read_dir(format!("/proc/{}/fd", it.0)).is_ok_and(|fds| fds.flatten().any(is_wanted))).collect()
+    all()
+        .filter(|it| fs::read_dir(format!("/proc/{}/fd", it.0)).is_ok_and(|fds| fds.flatten().any(is_wanted)))
+        .collect()
 }
 
 /// Every user can read the proxies' arguments.

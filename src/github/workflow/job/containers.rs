@@ -147,7 +147,9 @@ pub fn started_by(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variab
     let rest = Arguments(&rest.0[verb + 1..]);
     let takes_value = |word: &str| match word.strip_prefix("--") {
         Some(_) => !word.contains('=') && !is_among(word, SWITCHES),
-        None => word.strip_prefix('-').is_some_and(|letters| letters.trim_start_matches(['d', 'i', 't', 'P']).len() == 1),
+        None => {
+            word.strip_prefix('-').is_some_and(|letters| letters.trim_start_matches(['d', 'i', 't', 'P']).len() == 1)
+        }
     };
     let is_image = |(previous, word): (&str, &str)| !word.starts_with('-') && !takes_value(previous);
     let (options, image) = rest.0.split_at(rest.with_previous().position(is_image).unwrap_or(rest.0.len()));
@@ -193,7 +195,8 @@ fn composed(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variables: &
             let image = format!("{id} {}", service.text_at(&["image"]).unwrap_or_default());
             let Some(environment) = service.get("environment") else { continue };
             let listed = environment.items().iter().filter_map(Node::text).map(str::to_owned);
-            let mapped = environment.fields().map(|(name, it)| it.text().map_or(name.into(), |it| format!("{name}={it}")));
+            let mapped =
+                environment.fields().map(|(name, it)| it.text().map_or(name.into(), |it| format!("{name}={it}")));
             listed.chain(mapped).for_each(|entry| container.give_entry(&image, &interpolated(&entry), variables));
         }
     }

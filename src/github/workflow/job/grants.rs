@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::super::arguments::{Arguments, is_among};
-use super::super::{shell, statements};
 use super::super::yaml::Node;
+use super::super::{shell, statements};
 use super::containers::{self, Container};
 use super::expression::{self, SECRET};
 use super::locate;

@@ -270,6 +270,14 @@ fn only_handles_tests(path: &str) -> bool {
     is_among(program(path).split(['-', '_', '.']).next().unwrap_or(path), "gen generate lint format")
 }
 
+pub fn is_install_command(words: Arguments<'_>) -> bool {
+    let (path, arguments) = words.shift();
+    let operands = arguments.split(WRAPPER_VALUED).1;
+    let (verb, rest) = operands.shift();
+    let is_wrapper = is_among(program(path), "sudo npx python python3") || verb == "playwright";
+    is_install(program(path), verb, rest) || (is_wrapper && is_install(program(verb), rest.shift().0, rest.shift().1))
+}
+
 fn is_install(program: &str, verb: &str, rest: Arguments<'_>) -> bool {
     let installs = is_among(verb, "install i ci add sync get fetch")
         || (is_among(verb, "pip tool mod") && is_among(rest.shift().0, "install sync download"))

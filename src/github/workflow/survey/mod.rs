@@ -18,6 +18,7 @@ mod workspaces;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+pub use self::command::is_install_command;
 use super::Checkout;
 use super::arguments::Arguments;
 use super::generated::resolve;
@@ -44,12 +45,22 @@ pub struct Survey {
 }
 
 pub fn survey(checkout: &Checkout<'_>, step: &Step<'_>) -> Survey {
+    walk(checkout, step, |walk| walk.step(step.node, &|key| step.setting(key), &|text| step.variants(text)))
+}
+
+/// What this script would do in the place of the step's own.
+pub fn command(checkout: &Checkout<'_>, step: &Step<'_>, script: &str) -> Survey {
+    let folder = within(Path::new(""), step.setting("working-directory"));
+    walk(checkout, step, |walk| step.variants(script).iter().for_each(|script| walk.script(script, &folder)))
+}
+
+fn walk(checkout: &Checkout<'_>, step: &Step<'_>, body: impl FnOnce(&mut Walk<'_>)) -> Survey {
     checkout.renew_budget();
     let filled = |value| step.variants(value).join(" ");
     let variables = step.variables().iter().map(|it| (it.name.to_owned(), filled(it.value))).collect();
     let mut walk =
         Walk { checkout, found: Survey::default(), variables, depth: 0, active: Vec::new(), runners: 0, unknowns: 0 };
-    walk.step(step.node, &|key| step.setting(key), &|text| step.variants(text));
+    body(&mut walk);
     if !checkout.spend(0) {
         walk.give_up();
     }

@@ -25,10 +25,12 @@ impl Task<'_> {
         self.name.split(|c: char| !c.is_ascii_alphabetic()).filter(|it| !it.is_empty()).map(str::to_lowercase)
     }
 
-    /// `test` and `build-and-test` are, and `test:types` is not.
+    /// `test` and `build-and-test` are, and `test:types` and `start:test` are not.
     pub fn is_named_for_tests(&self) -> bool {
         self.words().any(|word| is_among(&word, TEST_WORDS))
             && !self.words().next_back().is_some_and(|word| is_among(&word, OTHER_WORDS))
+            && !(self.words().next().is_some_and(|word| is_among(&word, "start serve dev"))
+                && self.words().count() == 2)
     }
 
     fn is_named_for_other_work(&self) -> bool {
