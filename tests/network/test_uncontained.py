@@ -58,8 +58,9 @@ def is_open(run):
     return (run.answer, run.code, run.report["findings"]) == ("pong", 0, [])
 
 
-def workflow(job, steps="", keys=""):
+def workflow(job, steps="", keys="", own=""):
     body = f"{textwrap.dedent(keys)}\nsteps:\n{textwrap.dedent(steps)}\n- uses: org/contain-tests@v1\n"
+    body += textwrap.indent(own, "  ")
     job.write(FILE, f"on: push\njobs:\n  test:\n{textwrap.indent(body, '    ')}".encode())
     job.env |= RUNNING
 
@@ -208,8 +209,9 @@ def test_the_apps_own_step_counts(job, step, value, is_closed):
     assert refusal(run)["message"].endswith("holds BILLING") if is_closed else is_open(run)
 
 
-def test_a_secret_of_the_whole_job_is_known_by_its_value(job):
-    workflow(job, keys="env:\n  BILLING: ${{ secrets.BILLING }}")
+@pytest.mark.parametrize("level", ["keys", "own"])
+def test_a_secret_that_the_tests_step_has_too_is_known_by_its_value(job, level):
+    workflow(job, **{level: "env:\n  BILLING: ${{ secrets.BILLING }}"})
     job.env |= {**NO_KEY, "BILLING": "x1"}
     fake = serve(job, env={"BILLING": "other"})
     assert is_open(call(job))
@@ -221,7 +223,9 @@ def test_a_secret_of_the_whole_job_is_known_by_its_value(job):
 
 def test_behind_a_title_the_parent_tells(job):
     job.write("server.py", SERVER)
-    app = job.start(["bash", "-c", "trap 'kill $!; wait' TERM; python3 server.py 127.0.0.1 title & wait"]).wait_for("up")
+    app = job.start(["bash", "-c", "trap 'kill $!; wait' TERM; python3 server.py 127.0.0.1 title & wait"]).wait_for(
+        "up"
+    )
     try:
         message = refusal(call(job))["message"]
     finally:

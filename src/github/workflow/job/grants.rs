@@ -85,7 +85,7 @@ impl Grants {
         let steps = job.get("steps").map_or(&[][..], Node::items);
         let running = locate::steps(scope.runner, steps).pop().map_or(0, |last| last + 1);
         let hidden = steps[..running].last().map(|step| scope.block(step.get("env"))).unwrap_or_default();
-        for step in &steps[..running] {
+        for (index, step) in steps[..running].iter().enumerate() {
             // A fork's pull request gets empty secrets.
             let is_in_sight = |name: &str| !hidden.contains_key(name) && scope.runner.value(name).is_some();
             let mut variables = scope.env.clone();
@@ -95,7 +95,7 @@ impl Grants {
             let mut own = scope.block(step.get("env"));
             let inputs = scope.block(step.get("with")).into_iter();
             own.extend(inputs.map(|(name, value)| (format!("INPUT_{}", name.to_uppercase()), value)));
-            self.filled.extend(secrets(&own));
+            self.filled.extend(secrets(&own).filter(|_| index + 1 < running));
             variables.extend(own);
             if !scope.spend(variables.iter().map(|(name, value)| name.len() + value.len()).sum()) {
                 return;
