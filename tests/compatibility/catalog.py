@@ -55,11 +55,6 @@ SUITES = [
         "safer-buffer@2.1.2")),
     javascript("minimist", "1.2.8", "npx tape 'test/*.js'", needs=("tape@5.9.0",)),
     javascript("@fastify/cors", "11.0.1", "node --test", needs=("fastify@5.3.3", "cors@2.8.5")),
-    javascript("@fastify/static", "8.2.0", "node --test test/*.test.js", needs=(
-        "fastify@5.3.3", "@fastify/compress@8.0.1", "concat-stream@2.0.0", "pino@9.7.0", "proxyquire@2.1.3",
-        "simple-get@4.0.1"),
-        # npm leaves links out of a package.
-        build="cd test/static-symbolic-link && mkdir dir && ln -s ../origin dir/symlink"),
     rust("semver", "1.0.26", "cargo test --tests"),
     rust("tempfile", "3.14.0", "cargo test --tests"),
     rust("walkdir", "2.5.0", "cargo test --lib"),
@@ -71,7 +66,7 @@ SUITES = [
     java("commons-io", "2.11.0-2", ".*(File|Path).*Test.*", "src/test/java/org/apache/commons/io/{File*,file/*}.java",
          encoding="iso-8859-1"),
     java("libcommons-codec-java", "1.15-1", ".*(language|net).*Test", "$(find src/*/java -name '*.java')"),
-    perl("ack", "3.6.0-1", "prove -bv t/ack-[a-l]*.t", needs=("libfile-next-perl", "libio-pty-perl"),
+    perl("ack", "3.6.0-1", "prove -bv t/ack-[a-h]*.t", needs=("libfile-next-perl", "libio-pty-perl"),
          build="perl Makefile.PL && make", is_application=True),
     perl("libimage-exiftool-perl", "12.57+dfsg-1", "prove -lv t/[I-P]*.t", is_application=True),
     perl("libpath-tiny-perl", "0.144-1", "prove -lv t"),

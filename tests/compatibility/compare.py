@@ -50,7 +50,7 @@ def test_the_counts_are_the_same(request, far, suite):
             outcomes[side] = (counted(sample, suite.parse), sample.code)
             alarms.extend(raised)
             print(
-                f"\n{suite.name}, {side}: {outcomes[side]} in {sample.seconds:.1f} s, {sample.cpu_seconds:.1f} s of CPU",
+                f"\n{suite.name}, {side}: {outcomes[side]} in {sample.seconds:.1f} s",
                 end="",
             )
         logs = f"the output is in {suite.folder}"
