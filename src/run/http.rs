@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use policy::Policy;
-use protocol::{Failure, Step};
+use protocol::{Failure, Scratch, Step};
 
 use super::Outer;
 use crate::gateway::{Authority, HttpSetup};
+use crate::sandbox::Anchor;
 use crate::secrets::{Decoys, InjectedKey};
 
 /// Nothing, if the policy has no host read.
@@ -16,4 +17,9 @@ pub fn set_up(outer: &Outer, policy: &Policy, decoys: Option<&Decoys>) -> Result
     let injected = decoys.into_iter().flat_map(Decoys::variables).filter(|(name, _)| http.injects(name));
     let keys = injected.filter_map(|(name, decoy)| Some(InjectedKey::new(name, outer.text(name)?, decoy)));
     Ok(Some(Rc::new(HttpSetup { authority, keys: keys.collect() })))
+}
+
+/// What the tests' clients are to trust.
+pub fn anchor<'a>(HttpSetup { authority, .. }: &'a HttpSetup, scratch: &'a Scratch) -> Anchor<'a> {
+    Anchor { der: authority.certificate_der(), pem: authority.certificate_pem(), scratch: &scratch.path }
 }

@@ -20,13 +20,12 @@ use crate::attribution::hooks;
 use crate::gateway::{DnsSettings, HttpSetup};
 use crate::report::APP_LOG;
 use crate::sandbox::backend::{self, Machine};
-use crate::sandbox::{self, Backend, FileView, Membership, Search, Surroundings};
+use crate::sandbox::{self, Additions, Anchor, Backend, FileView, Membership, Search, Surroundings};
 use crate::secrets::{Decoys, Environment, Redactor, files, looks_secret};
 use crate::trace::OrTrace;
 
 /// The name, in the scratch folder, of the folder that the hooks write to.
 pub const HOOKS_SCRATCH: &str = "hooks";
-const AUTHORITY: &str = "/.contain-tests/authority.pem";
 const SCRIPT: &str = "/.contain-tests/script";
 
 pub struct Facts<'a> {
@@ -62,6 +61,8 @@ pub struct Prepared {
     pub decoys: Option<Arc<Decoys>>,
     pub http: Option<Rc<HttpSetup>>,
     pub environment: Environment,
+    /// What the clients' stores hold for the run's authority, which no kept output may.
+    pub additions: Option<Additions>,
 }
 
 pub fn prepare(
@@ -91,13 +92,10 @@ pub fn prepare(
     generated.extend(backend.placeholders().into_iter().map(|path| (path, String::new())));
     generated.extend(facts.app.files());
     let http = http::set_up(outer, policy, decoys.as_deref())?;
-    if let Some(setup) = &http {
-        generated.push((AUTHORITY.into(), setup.authority.certificate_pem()));
-        environment.plant("SSL_CERT_FILE", AUTHORITY);
-    }
+    let anchor = http.as_deref().map(|setup| http::anchor(setup, &scratch));
     let command = command_line(program, &mut generated);
     let lay_out = |environment: &_| {
-        lay_out(&facts, environment, &*backend, &mount_table, &scratch, generated.clone(), http.is_some())
+        lay_out(&facts, environment, &*backend, &mount_table, &scratch, anchor.as_ref(), generated.clone())
     };
     let mut layout = lay_out(&environment)?;
     // A secret that was found in a file may be in a variable too, and the view depends on the variables.
@@ -135,6 +133,7 @@ pub fn prepare(
         backend,
         decoys,
         http,
+        additions: view.trust.map(|trust| trust.additions),
         plan,
         budget,
         dns,
@@ -165,8 +164,8 @@ fn lay_out(
     backend: &dyn Backend,
     mount_table: &[MountEntry],
     scratch: &Scratch,
+    anchor: Option<&Anchor<'_>>,
     mut generated: Vec<(PathBuf, String)>,
-    reads_http: bool,
 ) -> Result<Layout, Failure> {
     let stripped_secrets: Vec<_> = environment.removed.iter().filter(|name| looks_secret(name)).cloned().collect();
     let removed_settings = skips::removed_settings(environment, outer, policy);
@@ -178,7 +177,7 @@ fn lay_out(
         has_generated: !policy.tests.is_empty(),
         tmp_per_test: *policy.files.tmp_per_test,
         database_reset: policy.databases.iter().any(|database| database.reset == DatabaseReset::Test),
-        reads_http,
+        reads_http: anchor.is_some(),
     };
     let has_image = backend.image().is_some();
     hooks::install(&mut hooks::Installation { config, has_image, environment: &mut variables, files: &mut generated });
@@ -200,8 +199,11 @@ fn lay_out(
         tests: &sweep::test_files(policy),
         private: &[&scratch.path, out, &out.join("events.jsonl"), &out.join(APP_LOG)],
         hooks_folder: (hooks::WRITABLE_FOLDER, HOOKS_SCRATCH),
+        anchor,
     };
     let view = sandbox::decide_view(&surroundings, generated)?;
+    let for_trust = view.trust.iter().flat_map(|trust| &trust.variables);
+    variables.extend(for_trust.map(|(name, path)| (name.into(), path.into())));
     Ok(Layout { view, variables, stripped_secrets, removed_settings })
 }
 

@@ -24,7 +24,7 @@ pub use git::{Commit, Repository};
 pub use jail::{inner, this_program};
 pub use programs::Search;
 pub use scratch::choose_parent as choose_scratch_parent;
-pub use view::{FileView, Surroundings, conda_prefixes, decide as decide_view};
+pub use view::{Additions, Anchor, FileView, Surroundings, conda_prefixes, decide as decide_view};
 
 /// Call this before any thread exists, since reading the umask changes it for a moment.
 pub fn current_caller() -> Caller {
@@ -44,13 +44,13 @@ pub fn current_caller() -> Caller {
 pub fn trace_view(plan: &Plan) {
     for Mount { path, content, .. } in &plan.mounts {
         match content {
-            Content::Text(_) => tracing::debug!("mount {}: a file of our making", path.display()),
+            Content::Text(_) | Content::Bytes(_) => tracing::debug!("mount {}: a file of our making", path.display()),
             Content::Folder { access, masks } => {
                 tracing::debug!("mount {}: {access:?}", path.display());
                 for Mask { path: inner, cover } in masks {
                     let fate = match cover {
                         Cover::Hidden => "hidden",
-                        Cover::Text(_) => "replaced",
+                        Cover::Text(_) | Cover::Bytes(_) => "replaced",
                         Cover::Blanked(_) => "cleaned of its secrets",
                     };
                     tracing::debug!("file {}: {fate}", path.join(inner).display());

@@ -24,7 +24,7 @@ def test_each_request_on_a_connection_is_judged_and_named(job, bank):
             assert session.get("{API}/v1/charges").ok
         """,
     )
-    run = job.contain(["sh", "-c", "REQUESTS_CA_BUNDLE=$SSL_CERT_FILE pytest -q"], *RULE)
+    run = job.contain(["pytest", "-q"], *RULE)
     assert (run.code, run.report["tests"]["passed"], len({it["link"] for it in bank.heard()})) == (123, 2, 1)
     [finding] = run.report["findings"]
     denied = f"DELETE {API}/v1/charges/7"

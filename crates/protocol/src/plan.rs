@@ -101,6 +101,7 @@ pub enum Content {
     Link(PathBuf),
     /// A file of our making.
     Text(String),
+    Bytes(Vec<u8>),
     /// A fresh, writable folder. Mounts with the same name show the same folder.
     Fresh {
         name: String,
@@ -142,8 +143,20 @@ pub enum Cover {
     Hidden,
     /// The file holds this instead.
     Text(String),
+    Bytes(Vec<u8>),
     /// The file is a copy in which these parts are overwritten, but for their white space.
     Blanked(Blanks),
+}
+
+impl Cover {
+    /// What the file holds, if it is of our making.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Text(text) => Some(text.as_bytes()),
+            Self::Bytes(bytes) => Some(bytes),
+            Self::Hidden | Self::Blanked(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

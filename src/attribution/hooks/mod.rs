@@ -31,7 +31,7 @@ pub struct Config<'a> {
     pub tmp_per_test: bool,
     /// Whether the supervisor resets a database after each test.
     pub database_reset: bool,
-    /// Whether the gateway reads HTTP requests, and so asks who sent each.
+    /// Whether the gateway reads HTTP requests, and so asks who sent each, and has an authority for clients to trust.
     pub reads_http: bool,
 }
 

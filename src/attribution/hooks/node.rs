@@ -28,6 +28,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "children.cjs",
     "files.cjs",
     "variables.cjs",
+    "trust.cjs",
     "runner.cjs",
     "jest.cjs",
     "vitest.cjs",

@@ -22,7 +22,8 @@ macro_rules! parts {
 #[rustfmt::skip]
 pub const SOURCES: &[(&str, &str)] = parts![
     "__init__", "children", "clients", "databases", "events", "for_pytest", "for_unittest", "imports", "journal",
-    "lifecycle", "origin", "questions", "servers", "skips", "sqlite_copies", "temporary", "threads", "variables"
+    "lifecycle", "origin", "questions", "servers", "skips", "sqlite_copies", "temporary", "threads", "trust",
+    "variables"
 ];
 const STARTER: &str = include_str!("python/sitecustomize.py");
 /// For a project whose own `sitecustomize`, on `PYTHONPATH`, shadows ours.

@@ -30,7 +30,8 @@ impl Authority {
     /// There is none if the policy has nothing read.
     pub fn new(policy: &HttpPolicy) -> io::Result<Option<Self>> {
         let Some(constraints) = constraints(policy) else { return Ok(None) };
-        let mut params = params("contain-tests: the authority of one run");
+        // In lower case, since the name of its file in OpenSSL's folders is a hash of that form.
+        let mut params = params(DnType::CommonName, "contain-tests: the authority of one run");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.name_constraints = Some(constraints);
@@ -63,7 +64,8 @@ impl Authority {
     }
 
     fn issue(&self, host: &Host) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
-        let mut params = params("contain-tests");
+        // For an address, GnuTLS would hold a common name against the authority's constraints.
+        let mut params = params(DnType::OrganizationName, "contain-tests");
         params.subject_alt_names = CertificateParams::new([host.to_string()])?.subject_alt_names;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -80,14 +82,14 @@ impl Authority {
     }
 }
 
-fn params(subject: &str) -> CertificateParams {
+fn params(kind: DnType, subject: &str) -> CertificateParams {
     let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut params = CertificateParams::default();
     (params.not_before, params.not_after) = (now - DAY, now + DAY * DAYS_VALID);
     // By default it would follow from the key, which the hosts share.
     params.serial_number = Some(SerialNumber::from_slice(&sys::random::bytes::<16>()));
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, subject);
+    params.distinguished_name.push(kind, subject);
     params
 }
 

@@ -13,7 +13,8 @@ use super::{LARGEST_HEAD, MOST_HEADERS};
 use crate::gateway::judge::Judge;
 
 const MOST_REMEMBERED: usize = 1024;
-const UNPIN: &str = "Turn the pin off in tests, or have the client trust the file in SSL_CERT_FILE. Or mock this call.";
+const UNPIN: &str =
+    "Turn the pin off in tests, or have the client trust /.contain-tests/authority.pem. Or mock this call.";
 
 pub(super) enum Denial {
     NoRule,

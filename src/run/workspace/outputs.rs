@@ -194,7 +194,8 @@ impl<'a> Outputs<'a> {
     fn copy(&mut self, source: &File, Output { path, in_the_way, .. }: &Output) -> io::Result<()> {
         let real = &self.changes.real;
         self.room = self.room.checked_sub(source.metadata()?.len()).ok_or(io::ErrorKind::QuotaExceeded)?;
-        let draft = Draft::copy(source, real, path, &signals::is_pending)?;
+        let undone = self.prepared.additions.as_ref().map(|additions| additions.undo(source)).transpose()?.flatten();
+        let draft = Draft::copy(undone.as_ref().unwrap_or(source), real, path, &signals::is_pending)?;
         self.kept.originals.remember(real, path);
         in_the_way.iter().for_each(|path| self.remove(path));
         draft.finish(&self.scratch)?;

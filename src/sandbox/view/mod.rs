@@ -15,6 +15,7 @@ mod toolchains;
 mod tools;
 mod tox;
 mod tree;
+mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -30,6 +31,7 @@ use super::image::Image;
 use crate::secrets::files::Search;
 pub use conda::prefixes as conda_prefixes;
 use tree::{Tree, trace};
+pub use trust::{Additions, Anchor, Trust};
 
 /// The facts that the view is decided from, beside the runner's files.
 pub struct Surroundings<'a> {
@@ -61,6 +63,8 @@ pub struct Surroundings<'a> {
     pub private: &'a [&'a Path],
     /// A fresh folder for the hooks: its path in the sandbox, and its name in the scratch folder.
     pub hooks_folder: (&'a str, &'a str),
+    /// The run's authority, if it has one.
+    pub anchor: Option<&'a Anchor<'a>>,
 }
 
 pub struct FileView {
@@ -79,6 +83,7 @@ pub struct FileView {
     pub secrets: Vec<String>,
     /// Those of the checkouts in view.
     pub commits: Vec<Arc<Commit>>,
+    pub trust: Option<Trust>,
 }
 
 struct Planner<'a> {
@@ -134,12 +139,24 @@ pub fn decide(around: &Surroundings<'_>, generated: Vec<(PathBuf, String)>) -> R
     planner.sweep()?;
     planner.tree.add_inner_mounts(around.mount_table);
     let writable_only = planner.writable_paths()?;
+    let hidden_files = planner.hidden_files();
+    let trust = around.anchor.map(|anchor| planner.add_trust(anchor, &home)).transpose()?;
     let masked = planner.tree.masked().map(PathBuf::from).collect();
     let credentials = planner.credential_places(&home);
-    let hidden_files = planner.hidden_files();
     let Planner { tree, project_folders, secrets, commits, .. } = planner;
     let (mounts, secrets) = (tree.into_mounts(), secrets.into_iter().collect());
-    Ok(FileView { credentials, mounts, writable_only, home, masked, hidden_files, project_folders, secrets, commits })
+    Ok(FileView {
+        credentials,
+        mounts,
+        writable_only,
+        home,
+        masked,
+        hidden_files,
+        project_folders,
+        secrets,
+        commits,
+        trust,
+    })
 }
 
 impl Planner<'_> {

@@ -134,6 +134,23 @@ impl Tree {
         self.masks.insert(path, Cover::Text(text));
     }
 
+    /// Text takes far less room in the plan.
+    pub fn write_bytes(&mut self, path: impl Into<PathBuf>, bytes: Vec<u8>) {
+        let path = path.into();
+        self.mounts.remove(&path);
+        self.masks.insert(path, String::from_utf8(bytes).map_or_else(|it| Cover::Bytes(it.into_bytes()), Cover::Text));
+    }
+
+    /// The folder may be closed to the caller. The run then goes on, with a note.
+    pub fn write_into_image(&mut self, path: &Path, bytes: Vec<u8>) {
+        let content = String::from_utf8(bytes).map_or_else(|it| Content::Bytes(it.into_bytes()), Content::Text);
+        self.insert(path.into(), content, true);
+    }
+
+    pub fn is_cleaned(&self, path: &Path) -> bool {
+        matches!(self.masks.get(path), Some(Cover::Blanked(_)))
+    }
+
     pub fn has_mount_within(&self, path: &Path) -> bool {
         self.mount_points().any(|point| point.starts_with(path))
     }
@@ -181,6 +198,7 @@ impl Tree {
             let in_hidden_folder = self.is_under_mask(&path);
             match (folder, cover) {
                 (None, Cover::Text(text)) if !in_hidden_folder => self.insert(path, Content::Text(text), false),
+                (None, Cover::Bytes(bytes)) if !in_hidden_folder => self.insert(path, Content::Bytes(bytes), false),
                 (None, _) => {}
                 (Some(_), Cover::Hidden) if self.has_mount_within(&path) => self.insert(path, Content::Empty, false),
                 (Some(folder), cover) => {

@@ -13,8 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use protocol::{
-    Access, Cause, Content, Cover, Failure, Fd, Mask, Mount, OtherKernel, Plan, Route, Scratch, Spec, Step, View,
-    Writable,
+    Access, Cause, Content, Failure, Fd, Mask, Mount, OtherKernel, Plan, Route, Scratch, Spec, Step, View, Writable,
 };
 use rustix::fs::{self, FileType, OFlags};
 use rustix::io::Errno;
@@ -116,7 +115,8 @@ impl Builder<'_> {
                 let parent = self.root.make_folder(place.parent().unwrap_or(place), 0o755)?;
                 Ok(fs::symlinkat(target, parent, path.file_name().ok_or(Errno::INVAL)?)?)
             }
-            Content::Text(text) => write_file(&self.root, place, text),
+            Content::Text(text) => write_file(&self.root, place, text.as_bytes()),
+            Content::Bytes(bytes) => write_file(&self.root, place, bytes),
             Content::Fresh { name, mode } => {
                 let folder = self.layers.scratch.make_folder(Path::new(name), *mode)?;
                 self.attach_folder(copy_mount(&folder, HARMLESS)?, path).map(drop)
@@ -218,12 +218,8 @@ impl Builder<'_> {
             self.add(&Mount { path, content, optional: false })?;
         }
         for mask in masks.iter().filter(|mask| mask.path.components().count() == 1) {
-            if let Cover::Text(text) = &mask.cover {
-                self.add(&Mount {
-                    path: path.join(&mask.path),
-                    content: Content::Text(text.clone()),
-                    optional: false,
-                })?;
+            if let Some(content) = mask.cover.bytes().map(|bytes| Content::Bytes(bytes.into())) {
+                self.add(&Mount { path: path.join(&mask.path), content, optional: false })?;
             }
         }
         Ok(())

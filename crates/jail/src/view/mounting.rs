@@ -31,12 +31,12 @@ pub fn make_file(base: &Beneath, path: &Path, access: OFlags) -> io::Result<Owne
 }
 
 /// A script becomes executable.
-pub fn write_file(base: &Beneath, path: &Path, text: &str) -> io::Result<()> {
+pub fn write_file(base: &Beneath, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = std::fs::File::from(make_file(base, path, OFlags::WRONLY)?);
-    if text.starts_with("#!") {
+    if bytes.starts_with(b"#!") {
         fs::fchmod(&file, Mode::from_raw_mode(0o755))?;
     }
-    io::Write::write_all(&mut file, text.as_bytes())
+    io::Write::write_all(&mut file, bytes)
 }
 
 /// An option with an empty value is a flag.

@@ -145,8 +145,8 @@ impl Layers {
                 Cover::Hidden | Cover::Blanked(_) => {
                     fs::mknodat(layer.make_folder(parent, 0o755)?, name, FileType::CharacterDevice, Mode::empty(), 0)?
                 }
-                Cover::Text(text) => {
-                    write_file(&layer, path, text)?;
+                Cover::Text(_) | Cover::Bytes(_) => {
+                    write_file(&layer, path, cover.bytes().unwrap_or_default())?;
                     match source.stat(path) {
                         Ok(real) if FileType::from_raw_mode(real.st_mode).is_file() => imitate(&layer, path, &real)?,
                         _ => {}

@@ -13,6 +13,7 @@ quietly(() => require('./variables.cjs').install());
 quietly(() => require('./runner.cjs').install());
 quietly(() => require('./node-test.cjs').install());
 quietly(() => require('./jest.cjs').install());
+quietly(() => require('./journal.cjs').config.reads_http && require('./trust.cjs').install());
 if (process.env.VITEST) quietly(() => require('./vitest.cjs').install());
 // Last, since the modules above keep the file functions that they found.
 quietly(() => require('./files.cjs').install());

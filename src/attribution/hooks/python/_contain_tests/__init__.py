@@ -123,5 +123,7 @@ for _part in ("journal", "origin", "imports", "children", "events"):
     load(_part)
 if CONFIG["secrets"] or CONFIG["settings"]:
     load("variables")
+if CONFIG["reads_http"]:
+    load("trust")
 if CONFIG["has_generated"]:
     quietly(lambda: load("journal").send("uses", path=load("events").absolute(sys.argv[0])))()

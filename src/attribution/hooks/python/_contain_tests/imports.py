@@ -30,13 +30,13 @@ HTTP_MODULES = {
     **{f"uvicorn.protocols.http.{name}_impl": ("servers", "for_uvicorn") for name in ("h11", "httptools", "zttp")},
 }
 
-watched: dict[str, Callable[[Any], object]] = {}
+watched: dict[str, list[Callable[[Any], object]]] = {}
 
 
 def when_imported(name: str, attach: Callable[[Any], object]) -> None:
-    watched[name] = quietly(attach)
+    watched.setdefault(name, []).append(quietly(attach))
     if name in MODULES:
-        watched[name](MODULES[name])
+        quietly(attach)(MODULES[name])
 
 
 class Watcher:
@@ -63,7 +63,8 @@ class Watcher:
                 __tracebackhide__ = True
                 vars(loader).pop("exec_module", None)
                 loader.exec_module(module)
-                watched[name](module)
+                for attach in watched[name]:
+                    attach(module)
 
             loader.exec_module = exec_module
         return spec
