@@ -130,7 +130,7 @@ fn say_widenings(widenings: &[policy::Widening], file: Option<&Path>) {
 fn explain(target: &str, effective: Effective<RunKeys>) -> Result<bool, String> {
     let request = target.split_once(' ').zip(policy::request_target(target));
     let target = request.clone().map_or_else(|| target.parse::<Target>(), |(_, target)| Ok(target));
-    let (target, policy) = (target.map_err(|error| format!("{error}"))?, effective.load()?);
+    let (target, policy) = (target.map_err(|error| format!("{error}"))?, effective.load_with_recordings()?);
     let mut network = policy.network.clone();
     // The host of a stub or a recording is never looked up.
     if let Some(handling @ (Handling::Stub(_) | Handling::Replay)) = network.handling(&target) {

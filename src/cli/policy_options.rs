@@ -56,4 +56,11 @@ impl<K: Keys> Effective<K> {
         let workspace = self.workspace()?;
         self.options.load(&workspace).map_err(|error| error.to_string())
     }
+
+    /// One that knows which targets the recordings name.
+    pub fn load_with_recordings(self) -> Result<Policy, String> {
+        let (workspace, mut policy) = (self.workspace()?, self.load()?);
+        run::load_recordings(&mut policy, &workspace)?;
+        Ok(policy)
+    }
 }

@@ -31,7 +31,7 @@ pub fn main(args: Args) -> ExitCode {
 
 fn check(Args { paths, format, effective }: Args) -> Result<bool, String> {
     let workspace = effective.workspace()?;
-    let policy = effective.load()?;
+    let policy = effective.load_with_recordings()?;
     let repository = crate::github::inner_checkout(&workspace).or_else(|| Repository::around(&workspace));
     let root = repository.map_or(workspace.clone(), |repository| repository.root);
     let mut files = Vec::new();

@@ -34,7 +34,7 @@ use crate::wiring::Wiring;
 use dial::Dialler;
 pub use drain::LONGEST_DRAIN;
 use drain::{Deliveries, Delivery};
-pub use http::{Authority, Setup as HttpSetup};
+pub use http::{Authority, Deck, Setup as HttpSetup};
 use inject::Injector;
 use judge::Judge;
 pub use judge::{JobSecrets, Listeners};

@@ -16,7 +16,7 @@ pub fn set_up(outer: &Outer, policy: &Policy, decoys: Option<&Decoys>) -> Result
     let Some(authority) = Authority::new(http).step("make the run's certificate authority")? else { return Ok(None) };
     let injected = decoys.into_iter().flat_map(Decoys::variables).filter(|(name, _)| http.injects(name));
     let keys = injected.filter_map(|(name, decoy)| Some(InjectedKey::new(name, outer.text(name)?, decoy)));
-    Ok(Some(Rc::new(HttpSetup { authority, keys: keys.collect() })))
+    Ok(Some(Rc::new(HttpSetup { authority, keys: keys.collect(), deck: Default::default() })))
 }
 
 /// What the tests' clients are to trust.

@@ -15,6 +15,7 @@ mod places;
 mod precheck;
 mod prepare;
 mod record;
+mod recordings;
 mod resets;
 mod review;
 mod shared_databases;
@@ -43,6 +44,7 @@ use crate::secrets::Redactor;
 pub use app::{App, Endpoint};
 use places::Places;
 pub use record::generated_tests;
+pub use recordings::load as load_recordings;
 
 pub enum Program {
     Words(Vec<OsString>),
@@ -160,6 +162,8 @@ impl Run {
         let secrets: Vec<_> = set.iter().cloned().chain(databases::passwords(&databases)).collect();
         self.redactor = Arc::new(Redactor::new(&variables::private(&self.outer, &environment), &secrets));
         crate::trace::redact_with(&self.redactor);
+        let other = |text: String| Failure::new(Cause::Other, text);
+        let recordings = recordings::load(&mut policy, &places.workspace).map_err(other)?;
         let scan = precheck::scan(&places, &policy)?;
         if precheck::stops_the_run(&scan, &policy, &mut self.report) {
             precheck::add_to_report(scan, &policy, &mut self.report);
@@ -183,6 +187,7 @@ impl Run {
         self.report.removed_variables.clone_from(&prepared.environment.removed);
         self.report.hidden_files = sweep::listed(&prepared.hidden_files);
         self.redactor = prepared.redactor.clone();
+        let recordings = recordings.map_or(Ok(None), |it| it.install(&prepared, &places.workspace)).map_err(other)?;
         let recorder = Arc::new(Recorder::new(events, self.redactor.clone()));
 
         let context = supervise::Context {
@@ -199,6 +204,9 @@ impl Run {
 
         if let Err(failure) = assemble::assemble(&mut self.report, &context, &prepared, &mut finished) {
             self.fail(&failure);
+        }
+        if let Some(Err(text)) = recordings.map(|it| it.finish(&policy, &finished, &mut self.report)) {
+            self.fail(&other(text));
         }
         precheck::add_to_report(scan, &policy, &mut self.report);
         Ok(Some(finished.sandbox))

@@ -20,6 +20,8 @@ const MOST_MARKS_EACH: usize = 8;
 pub struct Decoys {
     /// Names and values.
     variables: Vec<(String, String)>,
+    /// Their random parts.
+    marks: Vec<String>,
     automaton: NFA,
     /// For each pattern, its place in `variables`.
     owners: Vec<usize>,
@@ -31,23 +33,29 @@ impl Decoys {
         outer: &BTreeMap<OsString, OsString>,
         chosen: impl Fn(&str) -> bool,
     ) -> Result<Option<Arc<Self>>, BuildError> {
-        let (mut variables, mut patterns, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut variables, mut marks, mut patterns, mut owners) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (name, real) in outer {
             let Some(name) = name.to_str().filter(|name| chosen(name)) else { continue };
             let decoy = shape::imitate(&real.to_string_lossy());
             patterns.extend(decoy.marks.iter().take(MOST_MARKS_EACH).flat_map(|mark| forms(mark)));
             owners.resize(patterns.len(), variables.len());
             variables.push((name.to_owned(), decoy.value));
+            marks.extend(decoy.marks);
         }
         if variables.is_empty() {
             return Ok(None);
         }
         let automaton = NFA::builder().ascii_case_insensitive(true).prefilter(false).build(patterns)?;
-        Ok(Some(Arc::new(Self { variables, automaton, owners })))
+        Ok(Some(Arc::new(Self { variables, marks, automaton, owners })))
     }
 
     pub fn variables(&self) -> &[(String, String)] {
         &self.variables
+    }
+
+    /// Each decoy, and each part of one that may be sent by itself.
+    pub fn values(&self) -> Vec<String> {
+        self.variables.iter().map(|(_, value)| value).chain(&self.marks).cloned().collect()
     }
 
     pub fn search(self: &Arc<Self>) -> Search {
@@ -73,7 +81,7 @@ pub struct Search {
 impl Search {
     /// Returns the variables whose decoys turn up for the first time in this stream.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<String> {
-        let Decoys { variables, automaton, owners } = &*self.decoys;
+        let Decoys { variables, automaton, owners, .. } = &*self.decoys;
         let (known, mut state) = (self.found.len(), self.state);
         for &byte in bytes {
             if is_filler(byte) {

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use http::header::CONTENT_TYPE;
 use percent_encoding::percent_decode;
+use policy::Host;
 use serde_json::Value;
 
 use crate::message::{Request, header_text, target_of};
@@ -58,7 +59,12 @@ impl Field {
 
 impl Fields {
     pub fn of(request: &Request) -> Self {
-        let server = hash((request.url.scheme(), target_of(&request.url)));
+        // Loopback is one host, however it is spelt.
+        let host = target_of(&request.url).map(|target| target.host).filter(|host| match host {
+            Host::Name(name) => !name.is_localhost(),
+            Host::Address(address) => !address.is_loopback(),
+        });
+        let server = hash((request.url.scheme(), host, request.url.port()));
         let root = |name: &str| Field {
             parent: None,
             name: name.into(),
@@ -107,7 +113,7 @@ impl Fields {
         let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"<\"".contains(byte);
         let is_form = !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[' | b'<'))
             && body.contains(&b'=')
-            && (is_declared || body.iter().all(is_plain))
+            && body.trim_ascii_end().iter().all(|byte| is_plain(byte) || (is_declared && !byte.is_ascii_control()))
             && memchr::memchr_iter(b'&', body).nth(MOST_FIELDS).is_none();
         if is_form { self.add_form(BODY, body) } else { self.set(BODY, body.to_vec()) }
     }

@@ -17,7 +17,10 @@ use crate::ignore::Ignore;
 
 /// Makes a file's content what the tests would read in it, or says why it cannot be used. It gets the real path, and
 /// whether that is a body file.
-pub type Cleaner<'a> = dyn Fn(&Path, bool, &mut [u8]) -> Result<(), String> + 'a;
+pub type Cleaner<'a> = dyn Fn(&Path, bool, &mut Vec<u8>) -> Result<(), String> + 'a;
+
+/// Its content, its entries, and what its log ignores.
+pub(crate) type HarFile = (Vec<u8>, Vec<Entry>, Arc<Ignore>);
 
 pub struct Folder {
     /// Free of links.
@@ -92,6 +95,10 @@ impl Folder {
     pub(crate) fn har_files(&self) -> Result<Vec<PathBuf>, String> {
         let named = |path: &Path, error: &str| format!("{}: {error}", path.display());
         let root = self.real(&self.path).map_err(|error| named(&self.path, &error))?;
+        if self.workspace.join(&root).is_file() {
+            let advice = if has_ending(&root, "zip") { har::ZIPPED } else { "it is a file; name its folder" };
+            return Err(named(&self.path, advice));
+        }
         let (mut folders, mut files, mut archives) = (vec![root], Vec::new(), Vec::new());
         while let Some(folder) = folders.pop() {
             let listed = self.checkout.list(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
@@ -161,8 +168,7 @@ impl Folder {
 }
 
 impl Reading<'_> {
-    /// The file's content, its entries, and what its log ignores.
-    pub fn har(&mut self, path: &Path) -> Result<(Vec<u8>, Vec<Entry>, Arc<Ignore>), String> {
+    pub fn har(&mut self, path: &Path) -> Result<HarFile, String> {
         let real = self.folder.real(path)?;
         // An error may quote from it.
         if !has_ending(&real, "har") {

@@ -181,7 +181,7 @@ pub const NOT_FETCHED: &str = "it is a Git LFS pointer; check out with `lfs: tru
 /// Returns the log's `_ignore` too. Entries that hold no finished HTTP exchange are left out. `room` is how much the
 /// requests' bodies may hold, which a file's size does not bound.
 pub fn read(file: &[u8], files: &mut BodyFiles<'_>, room: &mut usize) -> Result<(Vec<Entry>, Arc<Ignore>), String> {
-    let File { log } = serde_json::from_slice(&json_of(file)?).map_err(|error| error.to_string())?;
+    let File { log } = serde_json::from_slice(&json_of(file)?).map_err(without_quotation)?;
     let of_log = Arc::new(Ignore::parse(&log._ignore.unwrap_or_default())?);
     let mut reader = Reader { files, is_mitmproxy: log.creator.is_some_and(|it| it.name.starts_with("mitmproxy")) };
     let mut entries = Vec::new();
@@ -192,6 +192,15 @@ pub fn read(file: &[u8], files: &mut BodyFiles<'_>, room: &mut usize) -> Result<
         entries.extend(entry);
     }
     Ok((entries, of_log))
+}
+
+/// A string in the wrong place may be long, or secret.
+fn without_quotation(error: serde_json::Error) -> String {
+    let text = error.to_string();
+    match text.split_once("string \"").zip(text.rsplit_once("\", expected")) {
+        Some(((start, _), (_, end))) => format!("{start}string, expected{end}"),
+        None => text,
+    }
 }
 
 struct Reader<'a, 'b> {
@@ -206,7 +215,10 @@ impl Reader<'_, '_> {
         let method = method.map_err(|_| "its method is not valid")?;
         let scheme = request.url.trim_start().split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
         let is_other = |it: String| !matches!(&*it, "http" | "https") && !it.contains(['.', '/']);
-        if scheme.is_some_and(is_other) || method == Method::CONNECT || matches!(response.status, i64::MIN..=0 | 100..200) {
+        if scheme.is_some_and(is_other)
+            || method == Method::CONNECT
+            || matches!(response.status, i64::MIN..=0 | 100..200)
+        {
             return Ok(None);
         }
         let url = Url::parse(&request.url).map_err(|error| format!("its URL is not valid: {error}"))?;
@@ -311,7 +323,9 @@ fn in_its_charset(text: Vec<u8>, headers: &mut HeaderMap, size: Option<f64>) -> 
 fn headers(pairs: Option<Vec<Pair>>) -> Result<HeaderMap, String> {
     const MOST_HEADERS: usize = 1000;
     let mut headers = HeaderMap::new();
-    for Pair { name, value, .. } in pairs.into_iter().flatten().filter(|pair| !pair.name.starts_with(':')) {
+    for Pair { name, value, .. } in
+        pairs.into_iter().flatten().filter(|pair| !pair.name.is_empty() && !pair.name.starts_with(':'))
+    {
         let invalid = || format!("its header {name:.60?} is not valid");
         let name = HeaderName::try_from(name.trim()).map_err(|_| invalid())?;
         // Browsers join the values of a repeated header with line breaks.
@@ -333,7 +347,9 @@ fn as_multipart(params: Vec<Pair>) -> Vec<u8> {
         let value = value.map(|text| text.0).filter(|value| file_name.is_none() || !value.is_empty());
         let value = value.unwrap_or_else(|| if file_name.is_some() { PLACEHOLDER.into() } else { Vec::new() });
         let file_name = file_name.map(|name| format!("; filename=\"{name}\"")).unwrap_or_default();
-        body.extend(format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"{file_name}\r\n\r\n").bytes());
+        body.extend(
+            format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"{file_name}\r\n\r\n").bytes(),
+        );
         body.extend(value.into_iter().chain(*b"\r\n"));
     }
     body.extend(format!("--{boundary}--").bytes());

@@ -21,7 +21,9 @@ impl Ignore {
             match &*Vec::from_iter(names.iter().map(String::as_str)) {
                 [] => Err("_ignore holds an empty name".to_owned()),
                 ["path", number] if number.parse::<u8>().is_ok_and(|it| it > 0) => Ok(names),
-                ["path", ..] => Err("_ignore takes path.2 for the URL's second segment, or body.path for a field".into()),
+                ["path", ..] => {
+                    Err("_ignore takes path.2 for the URL's second segment, or body.path for a field".into())
+                }
                 _ => Ok(names),
             }
         };
@@ -63,9 +65,10 @@ impl Ignore {
         fields.0[PATH].value = Some(segments.join(&b'/'));
         if let Some(body) = &mut fields.0[BODY].value {
             let is_named = |name: &[u8]| {
-                self.0.iter().map(|it| it.strip_prefix(&["body".to_owned()]).unwrap_or(it)).any(|pattern| {
-                    matches!(pattern, [only] if only.as_bytes().eq_ignore_ascii_case(name))
-                })
+                self.0
+                    .iter()
+                    .map(|it| it.strip_prefix(&["body".to_owned()]).unwrap_or(it))
+                    .any(|pattern| matches!(pattern, [only] if only.as_bytes().eq_ignore_ascii_case(name)))
             };
             let places = NamedValues::new(body, false).filter(|it| is_named(it.name)).map(|it| it.place).collect();
             *body = crate::scrub::mask(body, places, false);

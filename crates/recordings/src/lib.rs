@@ -22,7 +22,7 @@ pub use scrub::Finder;
 pub const PLACEHOLDER: &str = "REDACTED";
 
 /// The most that a body may hold, decoded, to be recorded or matched.
-pub const LARGEST_BODY: usize = 32 << 20;
+pub const LARGEST_BODY: usize = 16 << 20;
 
 /// The most that a folder's recordings may hold together.
 pub const LARGEST_FOLDER: usize = 256 << 20;

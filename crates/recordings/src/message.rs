@@ -72,7 +72,9 @@ pub(crate) fn decode(headers: &HeaderMap, mut body: Bytes, is_unfinished: bool) 
             "deflate" => inflate(&mut DeflateDecoder::new(&*body), is_unfinished)?,
             // These compress nothing.
             "" | "identity" | "none" | "utf-8" | "binary" | "aws-chunked" => continue,
-            other => return Err(format!("its body is compressed with {other:.20}, and only gzip and deflate are read")),
+            other => {
+                return Err(format!("its body is compressed with {other:.20}, and only gzip and deflate are read"));
+            }
         };
     }
     Ok(body)

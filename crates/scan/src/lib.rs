@@ -21,10 +21,13 @@ use analysis::Language;
 pub use files::{files_under, looks_like_test};
 
 /// What the rules need to know of the policy.
-const RELEVANT_KEYS: [Key; 7] = [
+const RELEVANT_KEYS: [Key; 10] = [
     Key::NetworkPreset,
     Key::NetworkAllow,
     Key::NetworkDeny,
+    Key::NetworkHttp,
+    Key::NetworkStubs,
+    Key::EnvInject,
     Key::EnvAllow,
     Key::EnvDeny,
     Key::EnvDecoy,
@@ -47,6 +50,9 @@ struct Job {
     files: Vec<PathBuf>,
     /// The values of [`RELEVANT_KEYS`].
     policy: Vec<Vec<String>>,
+    /// The targets that recordings name, and the rules of `--record`.
+    recorded: Vec<String>,
+    record: Vec<String>,
     /// Variables that the tests get a made-up value for.
     provided: Vec<String>,
     has_database: bool,
@@ -120,6 +126,8 @@ pub fn scan(
             .iter()
             .map(|key| policy.values(*key).into_iter().map(|text| text.value).collect())
             .collect(),
+        recorded: policy.network.http.recorded.iter().map(ToString::to_string).collect(),
+        record: policy.network.http.record.iter().map(ToString::to_string).collect(),
         provided: set.chain(policy.databases.iter().map(|database| database.variable.clone())).collect(),
         has_database: !policy.databases.is_empty(),
     };

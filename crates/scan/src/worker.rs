@@ -38,7 +38,9 @@ fn serve() -> io::Result<()> {
 fn scan(job: &Job) -> io::Result<Scan> {
     let mut layer = Layer::default();
     RELEVANT_KEYS.into_iter().zip(job.policy.clone()).for_each(|(key, values)| layer.option(key, values));
-    let policy = layer.into_policy(&job.workspace).map_err(io::Error::other)?;
+    let mut policy = layer.into_policy(&job.workspace).map_err(io::Error::other)?;
+    policy.network.http.recorded = job.recorded.iter().flat_map(|target| target.parse()).collect();
+    policy.network.http.record = job.record.iter().flat_map(|rule| rule.parse()).collect();
 
     let is_provided = |name: &str| {
         let is_named = policy.env.allow.matches(name) || policy.has_decoy(name);

@@ -3,6 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use http::header::{ALT_SVC, CONNECTION, CONTENT_TYPE, EXPECT, UPGRADE};
 use http::request::Parts;
 use http::uri::Authority;
@@ -154,8 +155,10 @@ impl Exchange {
 
     async fn answer(self: &Rc<Self>, request: Request<Body>, entry: &mut Entry) -> io::Result<Response<Body>> {
         let (source, answer) = match &self.connection.handling {
-            Handling::Stub(_) => (Source::Stub, self.forward(request)),
-            _ => (Source::Network, self.forward(request)),
+            Handling::Stub(_) => (Source::Stub, self.forward(request).boxed_local()),
+            Handling::Replay => (Source::Recording, self.replay(request).boxed_local()),
+            Handling::Record => (Source::Network, self.record(request).boxed_local()),
+            _ => (Source::Network, self.forward(request).boxed_local()),
         };
         entry.source = source;
         match answer.await {

@@ -1,6 +1,7 @@
 //! One connection to a server or a stub, whose certificate is verified before anything is sent.
 
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -9,7 +10,7 @@ use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION};
 use http::{HeaderValue, Request, Version};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
-use policy::{Handling, Host, Stub};
+use policy::{Handling, Host, Stub, Target};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
@@ -80,7 +81,7 @@ pub(super) async fn connect(exchange: &Exchange, is_secure: bool, wants_http2: b
     };
     let dialled = match stub {
         Some(stub) => server.dialler.dial_stub(&attempt, stub).await,
-        None => server.dialler.dial(&attempt).await,
+        None => dial_either_loopback(exchange, &attempt).await,
     };
     let Dialled { stream, way, echo_guard } = dialled.map_err(problem)?;
     if connection.handling == Handling::Open {
@@ -101,6 +102,24 @@ pub(super) async fn connect(exchange: &Exchange, is_secure: bool, wants_http2: b
         handshake(connection, stream, is_http2, proxy.map(|proxy| proxy.credentials())).await.map_err(io::Error::other)
     };
     link.await.map_err(problem)
+}
+
+/// A client tries `localhost` in both families, but the gateway has accepted its first try before it dials.
+async fn dial_either_loopback(exchange: &Exchange, attempt: &Attempt) -> io::Result<Dialled> {
+    let Connection { server, handling, .. } = &*exchange.connection;
+    let dialled = server.dialler.dial(attempt).await;
+    let other: IpAddr = match attempt.target.host {
+        _ if dialled.is_ok() || !exchange.authority.host().eq_ignore_ascii_case("localhost") => return dialled,
+        Host::Address(IpAddr::V6(Ipv6Addr::LOCALHOST)) => Ipv4Addr::LOCALHOST.into(),
+        Host::Address(IpAddr::V4(Ipv4Addr::LOCALHOST)) => Ipv6Addr::LOCALHOST.into(),
+        _ => return dialled,
+    };
+    let target = Target { host: other.into(), port: attempt.target.port };
+    // A rule for requests may name only the first.
+    if *handling != Handling::Record || server.judge.policy.handling(&target).as_ref() != Some(handling) {
+        return dialled;
+    }
+    server.dialler.dial(&Attempt { target, ..attempt.clone() }).await
 }
 
 async fn handshake(

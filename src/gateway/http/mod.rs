@@ -9,6 +9,7 @@ mod keys;
 mod leaks;
 mod link;
 mod record;
+mod recordings;
 mod tunnel;
 mod unsent;
 mod upstream;
@@ -24,6 +25,7 @@ use crate::secrets::{Decoys, InjectedKey};
 pub use authority::Authority;
 pub use connection::begins_https;
 use findings::Distrust;
+pub use recordings::Deck;
 
 /// Of a request or a reply. Servers commonly take 8 to 32 KiB.
 const LARGEST_HEAD: usize = 64 << 10;
@@ -33,6 +35,8 @@ const MOST_HEADERS: usize = 256;
 pub struct Setup {
     pub authority: Authority,
     pub keys: Vec<InjectedKey>,
+    /// Filled in once the file view is known.
+    pub deck: OnceCell<Deck>,
 }
 
 pub struct Server {

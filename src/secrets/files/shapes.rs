@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::harmless::{is_harmless, is_local_host};
-use crate::secrets::redact::{self, Shape};
+use crate::secrets::redact::{self, Shape, is_part_of_base64};
 
 const LONGEST_URL: usize = 512;
 /// A user name this long, with no password, is a token.
@@ -18,12 +18,6 @@ pub fn find(text: &[u8], starts: Range<usize>, found: &mut Vec<Range<usize>>) {
         };
         found.extend(is_secret.then_some(place));
     });
-}
-
-fn is_part_of_base64(text: &[u8], place: &Range<usize>) -> bool {
-    let in_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
-    let before = &text[place.start.saturating_sub(16)..place.start];
-    before.len() == 16 && before.iter().chain(&text[place.clone()]).all(in_base64)
 }
 
 /// The password stands before the host, or in the query.

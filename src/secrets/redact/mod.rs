@@ -17,6 +17,8 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use data_encoding::{HEXLOWER, HEXUPPER};
+
 use super::values;
 pub(super) use encodings::paired_forms;
 pub(super) use literals::Literals;
@@ -64,6 +66,12 @@ impl Redactor {
         Self::of([&self.secrets, more].concat())
     }
 
+    /// One that knows its values in hexadecimal too, which a server may answer with.
+    pub fn with_hex(&self) -> Redactor {
+        let hex = |secret: &String| [HEXLOWER, HEXUPPER].map(|digits| digits.encode(secret.as_bytes()));
+        self.with_values(&Vec::from_iter(self.secrets.iter().flat_map(hex)))
+    }
+
     /// Leaves these paths whole, although a password such as `postgres` is part of them.
     pub fn sparing<'a>(mut self, paths: impl IntoIterator<Item = &'a [u8]>) -> Redactor {
         let (mut parts, mut found) = (BTreeSet::new(), Vec::new());
@@ -85,6 +93,17 @@ impl Redactor {
         stream.push(text.as_bytes(), &mut out);
         stream.finish(&mut out);
         Cow::Owned(String::from_utf8_lossy(&out).into_owned())
+    }
+
+    /// Where the secrets are in data that a program will read again, and that a false alarm would damage.
+    pub fn places_in_data(&self, data: &[u8]) -> Vec<Range<usize>> {
+        let (all, mut places) = (0..data.len(), Vec::new());
+        self.literals().find(data, all.clone(), &mut places);
+        self.shortened.find(self.literals(), data, all.clone(), &mut places);
+        each_shape(data, all, &mut |shape, place| {
+            places.extend((shape != Shape::Token || !is_part_of_base64(data, &place)).then_some(place));
+        });
+        places
     }
 
     pub fn stream(&self) -> Stream<'_> {
@@ -145,6 +164,13 @@ pub(super) fn holds_shape(text: &[u8]) -> bool {
 /// Visits those whose prefix lies within `starts`.
 pub(super) fn each_shape(text: &[u8], starts: Range<usize>, visit: &mut impl FnMut(Shape, Range<usize>)) {
     shapes::find(text, starts, true, visit);
+}
+
+/// Whether what looks like a token is likely a chance within longer data.
+pub(super) fn is_part_of_base64(text: &[u8], place: &Range<usize>) -> bool {
+    let in_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    let before = &text[place.start.saturating_sub(16)..place.start];
+    before.len() == 16 && before.iter().chain(&text[place.clone()]).all(in_base64)
 }
 
 /// The public beginnings of known kinds of token.

@@ -13,7 +13,8 @@ use crate::multipart;
 use crate::scrub::{Genre, Scrubber, replace};
 
 const BOUNDARY: &str = "contain-tests-boundary";
-const CLOCKS: [&str; 6] = ["age", "date", "server-timing", "x-envoy-upstream-service-time", "x-response-time", "x-runtime"];
+const CLOCKS: [&str; 6] =
+    ["age", "date", "server-timing", "x-envoy-upstream-service-time", "x-response-time", "x-runtime"];
 const CHECKSUMS: [&str; 6] = ["content-md5", "digest", "content-digest", "repr-digest", "x-amz-crc32", "x-goog-hash"];
 
 /// Returns the request as it is written, and the entry.
@@ -40,7 +41,8 @@ pub fn of(Exchange { request, answer }: &Exchange, scrubber: &Scrubber<'_>) -> R
 /// Only the headers that a replay reads are kept, so no way of sending a credential in one can be missed.
 fn clean_request(request: &Request, scrubber: &Scrubber<'_>) -> Result<Request, String> {
     scrubber.learn_headers(&request.headers);
-    let mut headers = clean(&request.headers, scrubber, &|name| name == header::CONTENT_TYPE || NARROWING.contains(name));
+    let mut headers =
+        clean(&request.headers, scrubber, &|name| name == header::CONTENT_TYPE || NARROWING.contains(name));
     let body = message::decode(&request.headers, request.body.clone(), false)?;
     let mut body = scrubber.body(&body, Genre::Data, false);
     let is_free = multipart::parts(&body).is_some() && memmem::find(&body, BOUNDARY.as_bytes()).is_none();
@@ -85,7 +87,8 @@ fn response(answer: &Answer, method: &Method, scrubber: &Scrubber<'_>) -> Result
     response["content"]["size"] = body.len().into();
     let cookies = answer.headers.get_all(header::SET_COOKIE).iter().flat_map(HeaderValue::to_str);
     let cookies = cookies.filter_map(|cookie| cookie.split(';').next()?.split_once('=')).filter(|it| !it.1.is_empty());
-    let names = Vec::from_iter(cookies.map(|it| String::from_utf8_lossy(&scrubber.known(it.0.as_bytes())).into_owned()));
+    let names =
+        Vec::from_iter(cookies.map(|it| String::from_utf8_lossy(&scrubber.known(it.0.as_bytes())).into_owned()));
     if !names.is_empty() {
         response["_cookieNames"] = names.into();
     }

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::Saved;
 use crate::fields::QUERY;
-use crate::har::{self, Entry};
+use crate::folder::HarFile;
+use crate::har;
 use crate::ignore::Ignore;
 use crate::message::Request;
 use crate::replay::index::Index;
@@ -17,11 +18,8 @@ use crate::scrub::looks_random;
 /// How much of a field's full name is sorted by.
 const LONGEST_NAME: usize = 100;
 
-/// The file's content, its entries, and what its log ignores.
-pub type Earlier = (Vec<u8>, Vec<Entry>, Arc<Ignore>);
-
 /// A request that was made again loses all its earlier answers, and keeps what people added to its entries.
-pub fn merge(earlier: Option<Earlier>, new: Vec<(Request, Value)>, saved: &mut Saved) -> Result<Value, String> {
+pub fn merge(earlier: Option<HarFile>, new: Vec<(Request, Value)>, saved: &mut Saved) -> Result<Value, String> {
     let (mut file, entries, of_log) = match earlier {
         Some((content, entries, of_log)) => {
             (serde_json::from_slice(&har::json_of(&content)?).map_err(|error| error.to_string())?, entries, of_log)

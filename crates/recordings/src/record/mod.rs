@@ -34,6 +34,8 @@ struct Track {
     exchanges: BTreeMap<u64, Exchange>,
     /// The first request that could not be recorded, and why.
     failure: Option<(Request, String)>,
+    /// It is not written, but its secrets are still kept out of the other files.
+    is_left_out: bool,
 }
 
 /// What became of one file, in entries.
@@ -66,10 +68,7 @@ impl Tape {
         if self.size > LARGEST_FOLDER {
             return self.fail(exchange.request, folder::too_large());
         }
-        let track = self.track(request);
-        if track.failure.is_none() {
-            track.exchanges.insert(turn, exchange);
-        }
+        self.track(request).exchanges.insert(turn, exchange);
     }
 
     /// A recording with a hole in it is not written.
@@ -86,9 +85,10 @@ impl Tape {
         self.hosts.is_empty()
     }
 
-    /// Forgets the hosts of these targets, and returns the names of their files.
-    pub fn forget<'a>(&mut self, targets: impl Iterator<Item = &'a Target>) -> Vec<String> {
-        targets.map(file_name).filter(|name| self.hosts.remove(name).is_some()).collect()
+    /// Leaves out the hosts of these targets, and returns the names of their files.
+    pub fn leave_out<'a>(&mut self, targets: impl Iterator<Item = &'a Target>) -> Vec<String> {
+        let is_news = |track: &mut Track| !std::mem::replace(&mut track.is_left_out, true);
+        targets.map(file_name).filter(|name| self.hosts.get_mut(name).is_some_and(is_news)).collect()
     }
 
     /// `finder_with` gives a finder of the job's secrets that knows these values too.
@@ -111,14 +111,18 @@ impl Tape {
             saved.error = entries.and_then(|entries| write(folder, &name, entries, &mut saved)).err();
             saved
         };
-        self.hosts.into_iter().map(save).collect()
+        self.hosts.into_iter().filter(|(_, track)| !track.is_left_out).map(save).collect()
     }
 }
 
 impl Track {
     fn entries(self, scrubber: &Scrubber<'_>) -> Result<Vec<(Request, Value)>, String> {
         let failed = |request: &Request, why: &str| {
-            format!("{} {:.200} cannot be recorded: {why}", request.method, &scrubber.url(&request.url)[..Position::AfterPath])
+            format!(
+                "{} {:.200} cannot be recorded: {why}",
+                request.method,
+                &scrubber.url(&request.url)[..Position::AfterPath]
+            )
         };
         if let Some((request, why)) = &self.failure {
             return Err(failed(request, why));

@@ -138,7 +138,9 @@ impl Recordings {
         let (difference, fields) = match (matching, &entry.answer) {
             (None, _) => difference::describe(sent, entry, &group.pattern, finder),
             (_, None) => ("it was saved without the answer's body".into(), Vec::new()),
-            (_, Some(it)) => (format!("its status {} needs other Range or If- headers", it.status.as_u16()), Vec::new()),
+            (_, Some(it)) => {
+                (format!("its status {} needs other Range or If- headers", it.status.as_u16()), Vec::new())
+            }
         };
         let file = self.file(group.entries[0]).display();
         Miss { reason: format!("The nearest is entry {} of {file}: {difference}.", entry.number), fields }

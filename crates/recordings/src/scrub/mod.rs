@@ -13,6 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::read::{GzEncoder, MultiGzDecoder};
 use http::HeaderMap;
 use percent_encoding::percent_decode;
+use policy::secret_names::is_one_of;
 use url::{Position, Url, form_urlencoded};
 
 use crate::fields::form_decoded;
@@ -30,6 +31,8 @@ pub type Finder = dyn Fn(&[u8]) -> Vec<Range<usize>> + Send + Sync;
 const DEEPEST: usize = 6;
 /// A shorter value occurs in ordinary text too often to be looked for.
 const SHORTEST_LEARNED: usize = 8;
+/// What stands before the credential in an `Authorization` header.
+const SCHEMES: &[&str] = &["apikey", "basic", "bearer", "bot", "client-id", "dpop", "key", "oauth", "ssws", "token"];
 
 /// What a text is, as far as that changes what a secret's name in it means.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,19 +61,16 @@ impl<'a> Scrubber<'a> {
 
     fn learn(&self, value: &[u8]) {
         let Ok(value) = str::from_utf8(value.trim_ascii()) else { return };
-        let is_a_name = value.bytes().all(|byte| byte.is_ascii_alphabetic()) && secrecy(value, false) == Secrecy::Always;
-        if value.len() >= SHORTEST_LEARNED && !is_a_name && !value.contains(PLACEHOLDER) {
-            self.learned.borrow_mut().insert(value.into());
-        }
-        let Some((scheme, credential)) = value.split_once(' ').filter(|it| !it.1.contains(' ')) else { return };
-        if scheme.eq_ignore_ascii_case("basic") {
-            let pair = STANDARD.decode(credential).unwrap_or_default();
-            let (user, password) = pair.split_at(memchr::memchr(b':', &pair).unwrap_or(pair.len()));
-            let secrets = [password.get(1..), (password.len() <= 1 || looks_random(user)).then_some(user)];
-            let secrets = secrets.into_iter().flatten().filter(|it| it.len() >= SHORTEST_LEARNED);
-            self.learned.borrow_mut().extend(secrets.flat_map(str::from_utf8).map(String::from));
-        }
-        self.learn(credential.as_bytes());
+        let (scheme, value) = value.split_once(' ').filter(|it| is_one_of(it.0, SCHEMES)).unwrap_or(("", value));
+        let login = if scheme.eq_ignore_ascii_case("basic") { STANDARD.decode(value).ok() } else { None };
+        let login = String::from_utf8_lossy(login.as_deref().unwrap_or_default());
+        let (user, password) = login.split_once(':').unwrap_or_default();
+        // Some APIs take their key as the user.
+        let user = if password.len() <= 1 || looks_random(user.as_bytes()) { user } else { "" };
+        let is_a_name =
+            |it: &str| it.bytes().all(|it| it.is_ascii_alphabetic()) && secrecy(it, false) == Secrecy::Always;
+        let is_telling = |it: &&str| it.len() >= SHORTEST_LEARNED && !is_a_name(it) && !it.contains(PLACEHOLDER);
+        self.learned.borrow_mut().extend([value, user, password].into_iter().filter(is_telling).map(String::from));
     }
 
     /// Learns the credentials and cookies of headers that are never written.
@@ -80,7 +80,8 @@ impl<'a> Scrubber<'a> {
                 self.field(name.as_str(), value.as_bytes());
                 continue;
             }
-            let cookies = value.as_bytes().split(|byte| *byte == b';').take(if name == "cookie" { usize::MAX } else { 1 });
+            let cookies =
+                value.as_bytes().split(|byte| *byte == b';').take(if name == "cookie" { usize::MAX } else { 1 });
             for (name, value) in cookies.flat_map(str::from_utf8).filter_map(|cookie| cookie.split_once('=')) {
                 if looks_random(value.as_bytes()) || value.len() >= 32 || secrecy(name, true) != Secrecy::Never {
                     self.learn(value.trim_matches('"').as_bytes());
@@ -112,6 +113,12 @@ impl<'a> Scrubber<'a> {
             let places = places[first..].iter().take_while(|place| place.start < part.end);
             Vec::from_iter(places.map(|it| it.start.max(part.start) - part.start..it.end.min(part.end) - part.start))
         };
+        // A server may repeat a part of such a URL by itself.
+        for rest in places.iter().filter(|place| place.start < start).filter_map(|place| text.get(start..place.end)) {
+            let parts = rest.split(['/', '?', '&', '=']).filter(|part| looks_random(part.as_bytes()));
+            let whole = rest.contains(|it: char| it.is_ascii_digit()).then(|| rest.trim_start_matches('/'));
+            parts.chain(whole).for_each(|part| self.learn(part.as_bytes()));
+        }
         let path = &url.path().as_bytes()[1..];
         let edits = within(start + 1..start + 1 + path.len()).into_iter().filter(|place| !place.is_empty());
         let mark = |place: &Range<usize>| if path[place.clone()].contains(&b'/') { SEGMENTS } else { PLACEHOLDER };

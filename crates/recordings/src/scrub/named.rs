@@ -30,6 +30,8 @@ pub struct NamedValues<'a> {
     at: usize,
     /// Within another value, `password: too short` is a sentence.
     is_nested: bool,
+    /// Clients leave quotes and semicolons in a form's values as they are.
+    is_form: bool,
     /// The name of the list that we are in.
     list: &'a [u8],
     /// What a field called `value` is the value of.
@@ -44,7 +46,8 @@ fn in_name(byte: &u8) -> bool {
 
 impl<'a> NamedValues<'a> {
     pub fn new(text: &'a [u8], is_nested: bool) -> Self {
-        Self { text, at: 0, is_nested, list: b"", subject: b"", tag: None }
+        let is_form = !is_nested && text.iter().all(|byte| *byte > b' ' && !b"\"<".contains(byte));
+        Self { text, at: 0, is_nested, is_form, list: b"", subject: b"", tag: None }
     }
 
     fn past(&self, from: usize, skipped: impl Fn(&u8) -> bool) -> usize {
@@ -108,20 +111,23 @@ impl<'a> NamedValues<'a> {
 
     fn after_equals(&self, equals: usize) -> Option<Named<'a>> {
         let (name, ..) = Some(self.name_before(equals)).filter(|(name, ..)| !name.is_empty())?;
-        if let Some(place) = self.quoted(self.past(equals + 1, |byte| *byte == b' ')) {
+        if let Some(place) = self.quoted(self.past(equals + 1, |byte| *byte == b' ')).filter(|_| !self.is_form) {
             return Some(Named { name, place, syntax: Syntax::Quoted });
         }
-        let end = self.past(equals + 1, |byte| *byte > b' ' && !b"&;\"'<>\\#".contains(byte));
         // Otherwise it is the padding of base64.
-        let has_value = self.text[equals + 1..end].first().is_some_and(|byte| *byte != b'=');
-        has_value.then_some(Named { name, place: equals + 1..end, syntax: Syntax::Parameter })
+        self.text.get(equals + 1).filter(|byte| **byte != b'=')?;
+        let ends: &[u8] = if self.is_form { b"&" } else { b"&;\"'<>\\#" };
+        let place = equals + 1..self.past(equals + 1, |byte| *byte > b' ' && !ends.contains(byte));
+        (!place.is_empty()).then_some(Named { name, place, syntax: Syntax::Parameter })
     }
 
     fn in_element(&mut self, tag_end: usize) -> Option<Named<'a>> {
         let (name, start) = (self.tag.take()?, tag_end + 1);
         let place = match self.text[start..].strip_prefix(b"<![CDATA[") {
             Some(data) => start + 9..start + 9 + memchr::memmem::find(data, b"]]>").unwrap_or(data.len()),
-            None => Some(start..self.past(start, |it| *it != b'<')).filter(|it| self.text[it.end..].starts_with(b"</"))?,
+            None => {
+                Some(start..self.past(start, |it| *it != b'<')).filter(|it| self.text[it.end..].starts_with(b"</"))?
+            }
         };
         Some(Named { name, place, syntax: Syntax::Plain })
     }
