@@ -95,7 +95,7 @@ pub fn connect_streams(Streams { stdin, stdout, stderr }: &Streams) -> Result<()
     Ok(())
 }
 
-fn inherit_from_caller(plan: &Plan) {
+pub fn inherit_from_caller(plan: &Plan) {
     process::umask(Mode::from_raw_mode(plan.caller.umask));
     for (resource, &(current, maximum)) in INHERITED_LIMITS.into_iter().zip(&plan.caller.limits) {
         // sudo may have lowered a hard limit that even root cannot raise here. The lower one then stays.

@@ -18,10 +18,10 @@ mod sockets;
 mod tracer;
 mod view;
 
-pub use command::{connect_streams, execute};
+pub use command::{connect_streams, execute, inherit_from_caller, pin};
 pub use init::start_in_runtime;
 pub use monitor::kernel_name;
-pub use reaper::Census;
+pub use reaper::{Census, SETTLING, programs, with_usage};
 pub use setup::main;
 
 /// The only argument of a setup stage.

@@ -17,7 +17,7 @@ use sys::read_small;
 use crate::init::Supervisor;
 
 /// How long helpers get to notice that the command has ended, before they count as left over.
-const SETTLING: Duration = Duration::from_millis(250);
+pub const SETTLING: Duration = Duration::from_millis(250);
 const MOST_PROGRAMS_LISTED: usize = 100;
 const CENSUS_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -52,7 +52,9 @@ impl Reaper {
             let patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if patience == Some(Duration::ZERO) {
                 if !stopping {
-                    ending.left = programs();
+                    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+                    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+                    ending.left = programs(pids.filter(|pid| *pid != 1));
                 }
                 self.kill_all();
                 break;
@@ -121,11 +123,10 @@ pub fn with_usage(ending: Ending) -> io::Result<Ending> {
     Ok(Ending { cpu_time, largest_process: usage.max_rss() as u64 * 1024, ..ending })
 }
 
-/// The names of the other processes in the sandbox.
-fn programs() -> Vec<(String, u64)> {
+/// The names of these processes, and how many have each.
+pub fn programs(pids: impl Iterator<Item = i32>) -> Vec<(String, u64)> {
     let mut counts = BTreeMap::new();
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()).filter(|pid| *pid != 1) {
+    for pid in pids {
         if let Ok(name) = read_small(format!("/proc/{pid}/comm")) {
             // Node gives its first thread a name of its own.
             let arguments =

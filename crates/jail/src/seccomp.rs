@@ -111,31 +111,31 @@ fn socket_rules() -> Vec<sock_filter> {
     .concat()
 }
 
-const ALLOW: sock_filter = statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW);
+pub const ALLOW: sock_filter = statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW);
 
-const fn statement(code: u32, k: u32) -> sock_filter {
+pub const fn statement(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
 
-const fn fail(errno: libc::c_int) -> sock_filter {
+pub const fn fail(errno: libc::c_int) -> sock_filter {
     statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32)
 }
 
-const fn load(offset: u32) -> sock_filter {
+pub const fn load(offset: u32) -> sock_filter {
     statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset)
 }
 
 /// The low half, which is all that the kernel looks at in each argument that we test.
-const fn argument(index: u32) -> sock_filter {
+pub const fn argument(index: u32) -> sock_filter {
     load(16 + 8 * index)
 }
 
-const fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+pub const fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
     sock_filter { code: (libc::BPF_JMP | test | libc::BPF_K) as u16, jt, jf, k }
 }
 
 /// Runs `then`, every path of which must return, if the loaded word equals `value`.
-fn when(value: u32, then: &[sock_filter]) -> Vec<sock_filter> {
+pub fn when(value: u32, then: &[sock_filter]) -> Vec<sock_filter> {
     [&[jump(libc::BPF_JEQ, value, 0, then.len() as u8)], then].concat()
 }
 

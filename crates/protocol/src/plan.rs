@@ -1,10 +1,11 @@
 //! Everything that a sandbox is built from. It holds decisions only: the stages that consume it make none.
 
 use std::ffi::OsString;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::Resource;
@@ -164,6 +165,26 @@ pub struct Blanks {
     pub parts: Vec<Blank>,
     /// They hold for this state of the file alone. In any other, it is hidden.
     pub version: FileVersion,
+}
+
+impl Blanks {
+    /// Fills an empty file. Returns false if `real` is no longer the one that was swept, and then the copy must go.
+    pub fn copy(&self, mut real: &File, mut copy: &File) -> io::Result<bool> {
+        io::copy(&mut real, &mut copy)?;
+        let facts = real.metadata()?;
+        if FileVersion::from(&facts) != self.version {
+            return Ok(false);
+        }
+        for Blank { place, filler } in &self.parts {
+            let mut part = vec![0; place.end.saturating_sub(place.start) as usize];
+            let length = copy.read_at(&mut part, place.start)?;
+            // Zero bytes are the upper halves of UTF-16.
+            part.iter_mut().filter(|byte| !byte.is_ascii_whitespace() && **byte != 0).for_each(|byte| *byte = *filler);
+            copy.write_all_at(&part[..length], place.start)?;
+        }
+        // Build tools must not take it for new.
+        copy.set_modified(facts.modified()?).map(|()| true)
+    }
 }
 
 /// A file's inode, size and time of change.

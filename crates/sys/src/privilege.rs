@@ -41,6 +41,17 @@ pub fn drop_capabilities() -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
+/// For a process that may lack even the capability to give up the others for good. With no new privileges, running a
+/// program as root brings none back.
+pub fn drop_what_is_held() -> io::Result<()> {
+    if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        return drop_capabilities();
+    }
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    confirm_none()
+}
+
 /// For a process that another program should have started with no capability.
 pub fn confirm_none() -> io::Result<()> {
     if !thread::capabilities(None)?.permitted.is_empty() {

@@ -20,7 +20,11 @@ fn forked(result: libc::c_long) -> io::Result<Fork> {
 
 /// Fails unless this is the only thread: the kernel lets no other process unshare its thread group.
 fn ensure_single_thread() -> io::Result<()> {
-    Ok(unshare(CloneFlags::CLONE_THREAD)?)
+    match unshare(CloneFlags::CLONE_THREAD) {
+        // A container's filter refuses every `unshare`.
+        Err(nix::Error::EPERM) if std::fs::read_dir("/proc/self/task")?.count() == 1 => Ok(()),
+        outcome => Ok(outcome?),
+    }
 }
 
 pub fn fork() -> io::Result<Fork> {
@@ -98,6 +102,13 @@ pub fn restore_default_signals() -> io::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Any signal, the real-time ones too, to a process or to the process of a thread.
+pub fn signal(pid: i32, signal: i32) -> io::Result<()> {
+    assert!(pid > 0, "this would signal a group");
+    // SAFETY: it takes no pointer.
+    check(unsafe { libc::kill(pid, signal) }).map(drop)
 }
 
 /// Makes the child start a session of its own.

@@ -128,6 +128,8 @@ pub fn takes(server: SocketAddr, at: SocketAddr) -> bool {
     server.port() == at.port() && (server.ip() == at.ip() || is_wildcard)
 }
 
+const LISTENING: u32 = 1 << 10;
+
 pub struct Server {
     pub address: SocketAddr,
     pub uid: u32,
@@ -140,12 +142,18 @@ pub fn servers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
 }
 
 pub fn server_sockets(transport: Transport) -> io::Result<Vec<Server>> {
-    const LISTENING: u32 = 1 << 10;
     const UNCONNECTED: u32 = 1 << 7;
-    let (protocol, states) = match transport {
-        Transport::Tcp => (libc::IPPROTO_TCP, LISTENING),
-        Transport::Udp => (libc::IPPROTO_UDP, UNCONNECTED),
-    };
+    sockets_in(transport, if transport == Transport::Tcp { LISTENING } else { UNCONNECTED })
+}
+
+/// The local addresses of those, and of the UDP sockets that take datagrams from one peer only.
+pub fn receivers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
+    let sockets = sockets_in(transport, if transport == Transport::Tcp { LISTENING } else { u32::MAX })?;
+    Ok(sockets.into_iter().map(|socket| socket.address).collect())
+}
+
+fn sockets_in(transport: Transport, states: u32) -> io::Result<Vec<Server>> {
+    let protocol = if transport == Transport::Tcp { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
     let socket = netlink::socket(Some(rustix::net::netlink::SOCK_DIAG))?;
     let mut found = Vec::new();
     for family in [libc::AF_INET, libc::AF_INET6] {

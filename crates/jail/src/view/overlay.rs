@@ -4,10 +4,9 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use protocol::{Access, Blank, Blanks, Caller, Cover, FileVersion, Mask, Route};
+use protocol::{Access, Blanks, Caller, Cover, Mask, Route};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags};
@@ -165,22 +164,10 @@ impl Layers {
 /// Returns false, and leaves no copy, if the file is no longer the one that was swept. It is read with our rights, so the
 /// copy takes its owner and mode.
 fn blanked_copy(source: &Beneath, layer: &Beneath, path: &Path, blanks: &Blanks) -> io::Result<bool> {
-    let is_as_swept = |real: &File| real.metadata().is_ok_and(|facts| FileVersion::from(&facts) == blanks.version);
-    let Some(mut real) = source.file(path).or_log("open a file to clean").filter(is_as_swept) else { return Ok(false) };
-    let mut copy = File::from(make_file(layer, path, OFlags::RDWR)?);
-    io::copy(&mut real, &mut copy)?;
-    if !is_as_swept(&real) {
+    let Some(real) = source.file(path).or_log("open a file to clean") else { return Ok(false) };
+    if !blanks.copy(&real, &File::from(make_file(layer, path, OFlags::RDWR)?))? {
         return Ok(fs::unlinkat(layer, path, AtFlags::empty()).map(|()| false)?);
     }
-    for Blank { place, filler } in &blanks.parts {
-        let mut part = vec![0; place.end.saturating_sub(place.start) as usize];
-        let length = copy.read_at(&mut part, place.start)?;
-        // Zero bytes are the upper halves of UTF-16.
-        part.iter_mut().filter(|byte| !byte.is_ascii_whitespace() && **byte != 0).for_each(|byte| *byte = *filler);
-        copy.write_all_at(&part[..length], place.start)?;
-    }
-    // Build tools must not take it for new.
-    copy.set_modified(real.metadata()?.modified()?)?;
     imitate(layer, path, &fs::fstat(&real)?).map(|()| true)
 }
 

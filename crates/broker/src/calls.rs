@@ -1,0 +1,202 @@
+//! Every call that the broker stops or refuses, beyond those that each backend refuses. The filter is made from this.
+
+use libc::*;
+use sys::ipc::Kind;
+
+use crate::call::{Call, Outcome, Step};
+use crate::files::Follow::{Always, If, Never, Unless};
+use crate::files::{PathArgument, at, exec, listing, metadata, named, plain};
+use crate::{files, ipc, network, processes, region};
+
+/// Which uses of a call an entry is about. Arguments are numbered from 0.
+#[derive(Clone, Copy)]
+pub enum When {
+    Every,
+    NotNull(u32),
+    Is(&'static [(u32, u32)]),
+    Has(u32, u32),
+    Lacks(u32, u32),
+    /// Its first two arguments may cover part of the region.
+    NearRegion,
+}
+
+#[derive(Clone, Copy)]
+pub enum Treatment {
+    Refuse(c_int),
+    Handle(fn(&mut Call<'_>) -> Outcome),
+}
+
+use Treatment::{Handle, Refuse};
+use When::{Every, Has, Is, Lacks, NearRegion, NotNull};
+
+const NO_FOLLOW: u32 = AT_SYMLINK_NOFOLLOW as u32;
+const OWN: PathArgument = plain(0, Never);
+const TARGET: PathArgument = plain(0, Always);
+const OWN_AT: PathArgument = at(0, 1, Never);
+/// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR`, `FS_IOC_SETVERSION` and `FS_IOC_ENABLE_VERITY` change a file that is open for
+/// reading. `FIOSETOWN` and `SIOCSPGRP` aim signals.
+const REFUSED_IOCTLS: &[(u32, u32)] =
+    &[(1, 0x4008_6602), (1, 0x401c_5820), (1, 0x4008_7602), (1, 0x4008_6604), (1, 0x4080_6685), (1, 0x8901), (1, 0x8902)];
+const F_SETOWN_EX: u32 = 15;
+const SO_BINDTOIFINDEX: u32 = 62;
+const NEW_LISTENER: u32 = 1 << 3;
+
+/// By number, where `libc` lacks them for some targets.
+const FACCESSAT2: c_long = 439;
+const FCHMODAT2: c_long = 452;
+/// These have arguments in memory that would have to be judged, and programs do without them: `pidfd_send_signal`,
+/// `openat2`, `pidfd_getfd`, `process_madvise`, `process_mrelease`, `setxattrat`, `getxattrat`, `listxattrat`,
+/// `removexattrat`, `file_getattr` and `file_setattr`.
+const ABSENT: [c_long; 11] = [424, 437, 438, 440, 448, 463, 464, 465, 466, 468, 469];
+/// No later call has been looked at.
+pub const LAST_KNOWN: u32 = 469;
+
+#[rustfmt::skip]
+const FILES: &[(c_long, When, Treatment)] = &[
+    (SYS_openat, Every, Handle(|call| files::open(call, at(0, 1, Always), call.int(2)))),
+    (SYS_newfstatat, Lacks(3, AT_EMPTY_PATH as u32), Handle(|call| files::look(call, at(0, 1, Unless(3, NO_FOLLOW))))),
+    (SYS_statx, Every, Handle(|call| files::look(call, at(0, 1, Unless(2, NO_FOLLOW))))),
+    (SYS_faccessat, Every, Handle(|call| files::access(call, at(0, 1, Always), call.int(2)))),
+    (FACCESSAT2, Every, Handle(|call| files::access(call, at(0, 1, Unless(3, NO_FOLLOW)), call.int(2)))),
+    (SYS_statfs, Every, Handle(|call| files::look(call, TARGET))),
+    (SYS_chdir, Every, Handle(|call| files::look(call, TARGET))),
+    (SYS_getxattr, Every, Handle(|call| files::look(call, TARGET))),
+    (SYS_lgetxattr, Every, Handle(|call| files::look(call, OWN))),
+    (SYS_listxattr, Every, Handle(|call| files::look(call, TARGET))),
+    (SYS_llistxattr, Every, Handle(|call| files::look(call, OWN))),
+    (SYS_inotify_add_watch, Every, Handle(|call| files::look(call, plain(1, Unless(2, IN_DONT_FOLLOW))))),
+    (SYS_readlinkat, Every, Handle(|call| named::read_link(call, OWN_AT, 2))),
+    (SYS_getcwd, Every, Handle(named::current_folder)),
+    (SYS_getdents64, Every, Handle(listing::list)),
+    (SYS_execve, Every, Handle(|call| exec::execute(call, TARGET, 1))),
+    (SYS_execveat, Every, Handle(|call| exec::execute(call, at(0, 1, Always), 2))),
+    (SYS_mkdirat, Every, Handle(|call| files::change(call, &[OWN_AT]))),
+    (SYS_mknodat, Every, Handle(|call| files::change(call, &[OWN_AT]))),
+    (SYS_unlinkat, Every, Handle(|call| files::change(call, &[OWN_AT]))),
+    (SYS_symlinkat, Every, Handle(|call| files::change(call, &[at(1, 2, Never)]))),
+    (SYS_renameat, Every, Handle(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
+    (SYS_renameat2, Every, Handle(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
+    (SYS_linkat, Every, Handle(|call| files::change(call, &[at(0, 1, If(4, AT_SYMLINK_FOLLOW as u32)), at(2, 3, Never)]))),
+    (SYS_truncate, Every, Handle(|call| metadata::truncate(call, TARGET.into()))),
+    (SYS_fchmod, Every, Handle(|call| metadata::set_mode(call, None, 1))),
+    (SYS_fchmodat, Every, Handle(|call| metadata::set_mode(call, at(0, 1, Always).into(), 2))),
+    (FCHMODAT2, Every, Handle(|call| metadata::set_mode(call, at(0, 1, Unless(3, NO_FOLLOW)).into(), 2))),
+    (SYS_fchown, Every, Handle(|call| metadata::set_owner(call, None, 1))),
+    (SYS_fchownat, Every, Handle(|call| metadata::set_owner(call, at(0, 1, Unless(4, NO_FOLLOW)).into(), 2))),
+    (SYS_utimensat, Every, Handle(|call| metadata::set_times(call, at(0, 1, Unless(3, NO_FOLLOW)), 2, Some(1)))),
+    (SYS_setxattr, Every, Handle(|call| metadata::set_attribute(call, TARGET.into()))),
+    (SYS_lsetxattr, Every, Handle(|call| metadata::set_attribute(call, OWN.into()))),
+    (SYS_fsetxattr, Every, Handle(|call| metadata::set_attribute(call, None))),
+    (SYS_removexattr, Every, Handle(|call| metadata::remove_attribute(call, TARGET.into()))),
+    (SYS_lremovexattr, Every, Handle(|call| metadata::remove_attribute(call, OWN.into()))),
+    (SYS_fremovexattr, Every, Handle(|call| metadata::remove_attribute(call, None))),
+    (SYS_ioctl, Is(REFUSED_IOCTLS), Refuse(EPERM)),
+    (SYS_name_to_handle_at, Every, Refuse(EOPNOTSUPP)),
+];
+
+#[cfg(not(target_arch = "x86_64"))]
+const OLD_FILES: &[(c_long, When, Treatment)] = &[];
+#[cfg(target_arch = "x86_64")]
+#[rustfmt::skip]
+const OLD_FILES: &[(c_long, When, Treatment)] = &[
+    (SYS_open, Every, Handle(|call| files::open(call, TARGET, call.int(1)))),
+    (SYS_creat, Every, Handle(|call| files::open(call, TARGET, O_CREAT | O_WRONLY | O_TRUNC))),
+    (SYS_stat, Every, Handle(|call| files::look(call, TARGET))),
+    (SYS_lstat, Every, Handle(|call| files::look(call, OWN))),
+    (SYS_access, Every, Handle(|call| files::access(call, TARGET, call.int(1)))),
+    (SYS_readlink, Every, Handle(|call| named::read_link(call, OWN, 1))),
+    (SYS_mkdir, Every, Handle(|call| files::change(call, &[OWN]))),
+    (SYS_mknod, Every, Handle(|call| files::change(call, &[OWN]))),
+    (SYS_rmdir, Every, Handle(|call| files::change(call, &[OWN]))),
+    (SYS_unlink, Every, Handle(|call| files::change(call, &[OWN]))),
+    (SYS_symlink, Every, Handle(|call| files::change(call, &[plain(1, Never)]))),
+    (SYS_rename, Every, Handle(|call| files::change(call, &[OWN, plain(1, Never)]))),
+    (SYS_link, Every, Handle(|call| files::change(call, &[OWN, plain(1, Never)]))),
+    (SYS_chmod, Every, Handle(|call| metadata::set_mode(call, TARGET.into(), 1))),
+    (SYS_chown, Every, Handle(|call| metadata::set_owner(call, TARGET.into(), 1))),
+    (SYS_lchown, Every, Handle(|call| metadata::set_owner(call, OWN.into(), 1))),
+    (SYS_utime, Every, Handle(|call| metadata::set_times(call, TARGET, 1, None))),
+    (SYS_utimes, Every, Handle(|call| metadata::set_times(call, TARGET, 1, Some(1000)))),
+    (SYS_futimesat, Every, Handle(|call| metadata::set_times(call, at(0, 1, Always), 2, Some(1000)))),
+    (SYS_uselib, Every, Refuse(ENOSYS)),
+];
+
+#[rustfmt::skip]
+const SOCKETS: &[(c_long, When, Treatment)] = &[
+    (SYS_bind, Every, Handle(network::bind)),
+    (SYS_listen, Every, Handle(network::listen)),
+    (SYS_connect, Every, Handle(network::connect)),
+    (SYS_sendto, NotNull(4), Handle(network::send_to)),
+    (SYS_sendmsg, Every, Handle(network::send_message)),
+    (SYS_sendmmsg, Every, Handle(network::send_messages)),
+    (SYS_getsockname, Every, Handle(network::own_name)),
+    (SYS_getpeername, Every, Handle(|call| network::peer_name(call, 1))),
+    (SYS_accept, NotNull(1), Handle(|call| network::peer_name(call, 1))),
+    (SYS_accept4, NotNull(1), Handle(|call| network::peer_name(call, 1))),
+    (SYS_recvfrom, NotNull(4), Handle(|call| network::peer_name(call, 4))),
+    (SYS_recvmsg, Every, Handle(|call| network::senders(call, 1))),
+    (SYS_recvmmsg, Every, Handle(|call| network::senders(call, call.arguments[2] as u32))),
+    (SYS_setsockopt, Is(&[(1, SOL_IP as u32), (1, SOL_IPV6 as u32), (2, SO_BINDTODEVICE as u32), (2, SO_BINDTOIFINDEX)]),
+        Handle(network::set_option)),
+];
+
+#[rustfmt::skip]
+const PROCESSES: &[(c_long, When, Treatment)] = &[
+    (SYS_kill, Every, Handle(processes::kill)),
+    (SYS_tkill, Every, Handle(processes::only_ours::<0>)),
+    (SYS_tgkill, Every, Handle(processes::only_ours::<1>)),
+    (SYS_rt_sigqueueinfo, Every, Handle(processes::only_ours::<0>)),
+    (SYS_rt_tgsigqueueinfo, Every, Handle(processes::only_ours::<1>)),
+    (SYS_pidfd_open, Every, Handle(processes::only_ours::<0>)),
+    (SYS_prlimit64, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_sched_setaffinity, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_sched_setscheduler, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_sched_setparam, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_sched_setattr, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_migrate_pages, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_move_pages, NotNull(0), Handle(processes::only_ours::<0>)),
+    (SYS_setpriority, Every, Handle(processes::set_priority::<0>)),
+    (SYS_ioprio_set, Every, Handle(processes::set_priority::<1>)),
+    (SYS_fcntl, Is(&[(1, F_SETOWN as u32), (1, F_SETOWN_EX), (1, F_SETLEASE as u32)]), Handle(processes::set_owner)),
+    // The broker could no longer read the process's memory.
+    (SYS_prctl, Is(&[(0, PR_SET_DUMPABLE as u32)]), Handle(|_| Ok(Step::Answer(0)))),
+    // Each would take calls out of the broker's sight, or let one process change another's registers.
+    (SYS_clone, Has(0, CLONE_UNTRACED as u32), Refuse(EPERM)),
+    (SYS_seccomp, Has(1, NEW_LISTENER), Refuse(EINVAL)),
+    (SYS_ptrace, Every, Refuse(EPERM)),
+    (SYS_mmap, NearRegion, Handle(|call| if call.int(3) & MAP_FIXED == 0 { Ok(Step::Run) } else { region::guard(call) })),
+    (SYS_munmap, NearRegion, Handle(region::guard)),
+    (SYS_mprotect, NearRegion, Handle(region::guard)),
+    (SYS_pkey_mprotect, NearRegion, Handle(region::guard)),
+    (SYS_madvise, NearRegion, Handle(region::guard)),
+    (SYS_mremap, Every, Handle(region::guard)),
+    (SYS_remap_file_pages, Every, Refuse(ENOSYS)),
+    (SYS_shmget, Every, Handle(|call| ipc::get(call, Kind::Memory, 2))),
+    (SYS_shmat, Every, Handle(ipc::attach)),
+    (SYS_shmctl, Every, Handle(|call| ipc::control(call, Kind::Memory, 1))),
+    (SYS_semget, Every, Handle(|call| ipc::get(call, Kind::Semaphores, 2))),
+    (SYS_semop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores))),
+    (SYS_semtimedop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores))),
+    (SYS_semctl, Every, Handle(|call| ipc::control(call, Kind::Semaphores, 2))),
+    (SYS_msgget, Every, Handle(|call| ipc::get(call, Kind::Queue, 1))),
+    (SYS_msgsnd, Every, Handle(|call| ipc::only_ours(call, Kind::Queue))),
+    (SYS_msgrcv, Every, Handle(|call| ipc::only_ours(call, Kind::Queue))),
+    (SYS_msgctl, Every, Handle(|call| ipc::control(call, Kind::Queue, 1))),
+    (SYS_mq_open, Every, Refuse(ENOSYS)),
+    (SYS_mq_unlink, Every, Refuse(ENOSYS)),
+];
+
+/// No call is in it twice.
+pub fn all() -> impl Iterator<Item = (c_long, When, Treatment)> {
+    let absent = ABSENT.into_iter().map(|number| (number, Every, Refuse(ENOSYS)));
+    [FILES, OLD_FILES, SOCKETS, PROCESSES].into_iter().flatten().copied().chain(absent)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_call_has_two_entries() {
+        let numbers = std::collections::BTreeSet::from_iter(super::all().map(|(number, ..)| number));
+        assert_eq!(numbers.len(), super::all().count());
+    }
+}

@@ -1,0 +1,173 @@
+//! Calls that take paths. Sending one to its real place only makes the view look right: Landlock judges what it reaches,
+//! so a test that changes a link meanwhile gains nothing. What Landlock does not cover is in `metadata`.
+
+pub mod exec;
+pub mod listing;
+pub mod metadata;
+pub mod named;
+mod view;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+
+use crate::call::{Call, Outcome, Step, errno};
+pub use view::{Kind, Located, View};
+
+/// Of a file about a process. A large program's `smaps` has some megabytes.
+const LARGEST_SNAPSHOT: u64 = 64 << 20;
+
+/// Whether a link at the end of the path is followed. Some calls have a flag for it, in the argument of this number.
+#[derive(Clone, Copy)]
+pub enum Follow {
+    Always,
+    Never,
+    If(usize, u32),
+    Unless(usize, u32),
+}
+
+/// The numbers of a path's arguments.
+#[derive(Clone, Copy)]
+pub struct PathArgument {
+    folder: Option<usize>,
+    path: usize,
+    follow: Follow,
+}
+
+pub const fn plain(path: usize, follow: Follow) -> PathArgument {
+    PathArgument { folder: None, path, follow }
+}
+
+pub const fn at(folder: usize, path: usize, follow: Follow) -> PathArgument {
+    PathArgument { folder: Some(folder), path, follow }
+}
+
+impl PathArgument {
+    fn folder(self, call: &Call<'_>) -> i32 {
+        self.folder.map_or(libc::AT_FDCWD, |index| call.int(index))
+    }
+
+    fn follows(self, call: &Call<'_>) -> bool {
+        match self.follow {
+            Follow::Always => true,
+            Follow::Never => false,
+            Follow::If(index, flag) => call.int(index) as u32 & flag != 0,
+            Follow::Unless(index, flag) => call.int(index) as u32 & flag == 0,
+        }
+    }
+
+    /// Empty if the call is about the descriptor itself.
+    fn text(self, call: &Call<'_>) -> Result<Vec<u8>> {
+        if call.arguments[self.path] == 0 { Ok(Vec::new()) } else { call.memory.text(call.arguments[self.path]) }
+    }
+
+    /// Puts the real path in its place, if the kernel would not get there by itself.
+    fn redirect(self, call: &mut Call<'_>) -> Result<Option<Located>> {
+        let text = self.text(call)?;
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let located = locate(call, self.folder(call), &text, self.follows(call))?;
+        if located.is_elsewhere {
+            call.arguments[self.path] = call.put_path(&located.real)?;
+        }
+        Ok(Some(located))
+    }
+}
+
+/// `folder` is a descriptor, or `AT_FDCWD`.
+pub fn locate(call: &mut Call<'_>, folder: i32, text: &[u8], follows: bool) -> Result<Located> {
+    let start = match text.first() {
+        Some(b'/') => PathBuf::from("/"),
+        _ => call.descriptor_path(folder).read_link().map_err(|_| Errno::BADF)?,
+    };
+    if !start.is_absolute() {
+        return Err(Errno::NOTDIR);
+    }
+    call.state.view.locate(&start, text, follows, (call.thread, &mut call.state.members))
+}
+
+pub fn look(call: &mut Call<'_>, path: PathArgument) -> Outcome {
+    path.redirect(call).map(|_| Step::Run)
+}
+
+/// The kernel's answer would leave Landlock out.
+pub fn access(call: &mut Call<'_>, path: PathArgument, mode: i32) -> Outcome {
+    let located = path.redirect(call)?;
+    if mode & libc::W_OK != 0 && located.is_some_and(|it| it.kind == Kind::Plain && call.state.view.is_read_only(&it.real)) {
+        call.on_success(|_, _, _| Err(Errno::ROFS));
+    }
+    Ok(Step::Run)
+}
+
+pub fn change(call: &mut Call<'_>, paths: &[PathArgument]) -> Outcome {
+    for path in paths {
+        let located = path.redirect(call)?;
+        located.iter().for_each(|located| explain_refusal(call, located));
+    }
+    Ok(Step::Run)
+}
+
+/// Programs fall back on the error of a read-only mount, where Landlock's makes some of them stop.
+fn explain_refusal(call: &mut Call<'_>, located: &Located) {
+    if located.kind == Kind::Plain && call.state.view.is_read_only(&located.real) {
+        let is_refusal = |result: i64| result == -i64::from(libc::EACCES);
+        call.held.finish.push(Box::new(move |_, _, result| if is_refusal(result) { Err(Errno::ROFS) } else { Ok(Some(result)) }));
+    }
+}
+
+pub fn open(call: &mut Call<'_>, path: PathArgument, flags: i32) -> Outcome {
+    let (has, mode) = (|bits: i32| flags & bits == bits, flags & (libc::O_WRONLY | libc::O_RDWR));
+    let writes = mode == libc::O_WRONLY || mode == libc::O_RDWR;
+    // Landlock asks no right for the fourth mode, and before Linux 6.2 none for emptying a file that is opened to read.
+    if !has(libc::O_PATH) && !writes && (mode != libc::O_RDONLY || has(libc::O_TRUNC)) {
+        return Err(Errno::ACCESS);
+    }
+    let follow = if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
+    let Some(located) = PathArgument { follow, ..path }.redirect(call)? else { return Ok(Step::Run) };
+    if writes || has(libc::O_CREAT) {
+        explain_refusal(call, &located);
+    } else if located.kind == Kind::AboutOurs
+        && !has(libc::O_PATH)
+        && let Some(snapshot) = snapshot(call, &located.real)?
+    {
+        call.arguments[path.path] = call.put_path(&snapshot)?;
+    }
+    Ok(Step::Run)
+}
+
+/// Landlock cannot tell one process's files in `/proc` from another's, so it closes all, and the tests get copies of
+/// their own. Nothing, for what is no regular file.
+fn snapshot(call: &mut Call<'_>, real: &Path) -> Result<Option<PathBuf>> {
+    if ["mem", "pagemap"].iter().any(|name| real.ends_with(name)) {
+        return Err(Errno::ACCESS);
+    }
+    let Some(file) = open_regular(real)? else { return Ok(None) };
+    let path = call.temporary();
+    let mut copy = File::options().write(true).create_new(true).mode(0o444).open(&path).map_err(errno)?;
+    io::copy(&mut file.take(LARGEST_SNAPSHOT), &mut copy).map(|_| Some(path)).map_err(errno)
+}
+
+/// With no link on the way, it is the very file that was located. Nothing else is opened, since a pipe would notice.
+fn open_regular(real: &Path) -> Result<Option<File>> {
+    let object = fs::openat2(fs::CWD, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let is_regular = fs::FileType::from_raw_mode(fs::fstat(&object)?.st_mode).is_file();
+    is_regular.then(|| File::open(path_of(&object)).map_err(errno)).transpose()
+}
+
+/// Leads to the very object, even if that is a link.
+pub fn path_of(object: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(object)).into()
+}
+
+/// Holds on to an object, and gives the path that the kernel has for it.
+pub fn pin(real: &Path, follows: bool) -> Result<(OwnedFd, PathBuf)> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
+    let object = fs::open(real, flags, Mode::empty())?;
+    path_of(&object).read_link().map(|path| (object, path)).map_err(errno)
+}

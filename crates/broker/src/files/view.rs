@@ -1,0 +1,168 @@
+//! Walks a path as the kernel would if the view were made of mounts.
+
+use std::collections::{HashMap, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+
+use crate::processes::Members;
+use crate::{Layout, Listing, Place, Rights};
+
+const MOST_LINKS: usize = 40;
+
+pub struct View {
+    pub layout: Layout,
+    places: HashMap<OsString, Place>,
+    pub listings: HashMap<OsString, Listing>,
+    writable: Vec<PathBuf>,
+}
+
+pub struct Located {
+    pub real: PathBuf,
+    /// Whether the kernel, given the tests' own path, would get somewhere else.
+    pub is_elsewhere: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    /// It lies in the folder that `/proc` has for one of the tests' processes.
+    AboutOurs,
+    /// It is, or lies beyond, one of the links there. Those are the kernel's to follow.
+    ThroughProc,
+}
+
+/// A path under way, in the tests' terms and as the kernel would have it.
+struct Walk {
+    seen: PathBuf,
+    unaided: PathBuf,
+    has_diverged: bool,
+}
+
+impl View {
+    pub fn new(mut layout: Layout) -> Self {
+        let (places, listings) = (layout.places.drain(..).collect(), layout.listings.drain(..).collect());
+        let writable = layout.rights.drain(..).filter(|(_, rights)| *rights == Rights::All).map(|(path, _)| path.into());
+        Self { writable: writable.collect(), layout, places, listings }
+    }
+
+    pub fn is_writable(&self, real: &Path) -> bool {
+        self.writable.iter().any(|folder| real.starts_with(folder))
+    }
+
+    /// Devices are neither this nor writable.
+    pub fn is_read_only(&self, real: &Path) -> bool {
+        !self.is_writable(real) && !real.starts_with("/dev")
+    }
+
+    fn real(&self, seen: &Path) -> PathBuf {
+        let found = seen.ancestors().find_map(|folder| Some((folder, self.places.get(folder.as_os_str())?)));
+        let (folder, base) = match found {
+            Some((_, Place::Same)) => return seen.into(),
+            Some((folder, Place::At(base))) => (folder.as_os_str().len(), base.as_os_str()),
+            None => (usize::from(seen == Path::new("/")), self.layout.root.as_os_str()),
+        };
+        OsString::from_iter([base, OsStr::from_bytes(&seen.as_os_str().as_bytes()[folder..])]).into()
+    }
+
+    /// `start` is the real path of the folder that a relative path begins in.
+    pub fn locate(&self, start: &Path, text: &[u8], follows: bool, caller: (i32, &mut Members)) -> Result<Located> {
+        // A real path that has leaked, as through `/proc/self/maps`, works too.
+        let spelt = Path::new(OsStr::from_bytes(text));
+        let seen = Some(self.layout.as_seen(spelt)).filter(|seen| seen != spelt);
+        let mut walk = Walk { seen: self.layout.as_seen(start), unaided: start.into(), has_diverged: seen.is_some() };
+        let mut left = parts(seen.as_ref().map_or(text, |seen| seen.as_os_str().as_bytes()));
+        let last = text.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        let must_be_folder = matches!(last, b"" | b".");
+        let follows = follows || last == b".";
+        let kind = match self.without_links(&walk.seen, &left, follows) {
+            true => Kind::Plain,
+            false => self.follow(&mut walk, &mut left, follows, caller)?,
+        };
+        // What is left is the kernel's to find or to miss.
+        let mut real = if left.iter().any(|part| part == "..") || kind == Kind::ThroughProc {
+            self.real(&walk.seen).join(PathBuf::from_iter(&left))
+        } else {
+            self.real(&walk.seen.iter().chain(left.iter().map(OsString::as_os_str)).collect::<PathBuf>())
+        };
+        walk.unaided.extend(left);
+        let is_elsewhere = walk.has_diverged || real != walk.unaided;
+        if must_be_folder {
+            real.push(OsStr::from_bytes(last));
+        }
+        Ok(Located { real, is_elsewhere, kind })
+    }
+
+    /// Most paths have no link in them, which one call can tell.
+    fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> bool {
+        let whole: PathBuf = start.iter().chain(parts.iter().map(OsString::as_os_str)).collect();
+        let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let open = || fs::openat2(fs::CWD, self.real(&whole), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        !whole.starts_with("/proc") && parts.iter().all(|part| part != "..") && open().err() != Some(Errno::LOOP)
+    }
+
+    /// Takes parts from `left` for as long as they exist.
+    fn follow(&self, walk: &mut Walk, left: &mut VecDeque<OsString>, follows: bool, (thread, members): (i32, &mut Members)) -> Result<Kind> {
+        let mut links = 0;
+        while let Some(part) = left.pop_front() {
+            if part == ".." {
+                walk.has_diverged |= self.real(&walk.seen) != walk.unaided;
+                _ = (walk.seen.pop(), walk.unaided.pop());
+                continue;
+            }
+            walk.seen.push(&part);
+            walk.unaided.push(&part);
+            if left.is_empty() && !follows && process_in(&walk.seen).is_none() {
+                break;
+            }
+            let real = self.real(&walk.seen);
+            let target = match real.to_str() {
+                Some("/proc/self") => Ok(members.process_of(thread).to_string().into()),
+                Some("/proc/thread-self") => Ok(format!("{}/task/{thread}", members.process_of(thread)).into()),
+                _ => real.read_link(),
+            };
+            let target: PathBuf = match target {
+                Ok(_) if process_in(&walk.seen).is_some() => return kind_of(&walk.seen, members).and(Ok(Kind::ThroughProc)),
+                Ok(target) => target,
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
+                Err(_) => break,
+            };
+            links += 1;
+            if links > MOST_LINKS {
+                return Err(Errno::LOOP);
+            }
+            walk.has_diverged |= real != walk.unaided;
+            _ = (walk.seen.pop(), walk.unaided.pop());
+            if target.is_absolute() {
+                (walk.seen, walk.unaided) = ("/".into(), "/".into());
+            }
+            let seen = self.layout.as_seen(&target);
+            walk.has_diverged |= seen != target;
+            parts(seen.as_os_str().as_bytes()).into_iter().rev().for_each(|part| left.push_front(part));
+        }
+        // After a part that is missing, `..` must not lead to another process.
+        let kind = kind_of(&walk.seen, members)?;
+        Ok(if left.is_empty() { kind } else { Kind::Plain })
+    }
+}
+
+fn parts(path: &[u8]) -> VecDeque<OsString> {
+    let parts = path.split(|byte| *byte == b'/').filter(|part| !matches!(*part, b"" | b"."));
+    parts.map(|part| OsStr::from_bytes(part).into()).collect()
+}
+
+fn process_in(seen: &Path) -> Option<i32> {
+    seen.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()
+}
+
+fn kind_of(seen: &Path, members: &Members) -> Result<Kind> {
+    match process_in(seen) {
+        None => Ok(Kind::Plain),
+        Some(pid) if members.has(pid) => Ok(Kind::AboutOurs),
+        Some(_) => Err(Errno::NOENT),
+    }
+}

@@ -1,0 +1,39 @@
+//! The filter that hands calls to the broker. It comes on top of the one that every backend has, which refuses other
+//! architectures.
+
+use jail::seccomp::{ALLOW, argument, fail, jump, load, statement, when};
+use libc::{BPF_JEQ, BPF_JGT, BPF_JSET, sock_filter};
+
+use crate::calls::{self, Treatment, When};
+use crate::region;
+
+const TRACE: sock_filter = statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_TRACE);
+
+pub fn filter() -> Vec<sock_filter> {
+    let mut program = vec![load(0), jump(BPF_JGT, calls::LAST_KNOWN, 0, 1), fail(libc::ENOSYS)];
+    for (number, condition, treatment) in calls::all() {
+        let hit = if let Treatment::Refuse(errno) = treatment { fail(errno) } else { TRACE };
+        program.extend(when(number as u32, &test(condition, hit)));
+    }
+    program.push(ALLOW);
+    program
+}
+
+fn test(condition: When, hit: sock_filter) -> Vec<sock_filter> {
+    let high = |index: u32| load(16 + 8 * index + 4);
+    let unless_zero = [jump(BPF_JEQ, 0, 1, 0), hit];
+    let mut steps = match condition {
+        When::Every => return vec![hit],
+        When::NotNull(index) => [&[argument(index)], &unless_zero[..], &[high(index)], &unless_zero].concat(),
+        When::Is(pairs) => pairs.iter().flat_map(|&(index, value)| [argument(index), jump(BPF_JEQ, value, 0, 1), hit]).collect(),
+        When::Has(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), hit],
+        When::Lacks(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 1, 0), hit],
+        // With a length under 4 GiB, it must start within that of the region, which begins at a multiple of it.
+        When::NearRegion => {
+            let (untagged, own) = (statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0x00ff_ffff), (region::START >> 32) as u32);
+            [&[high(1)], &unless_zero[..], &[high(0), untagged], &when(own, &[hit]), &when(own - 1, &[hit])].concat()
+        }
+    };
+    steps.push(ALLOW);
+    steps
+}

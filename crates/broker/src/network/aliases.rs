@@ -1,0 +1,64 @@
+//! The run's own part of loopback, 127.N.0.0/16. The tests' sockets are bound there, whatever address they ask for, and so
+//! are the gateway's.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+use sys::sockets::{self, Transport};
+
+/// The last byte for `::1`. That of 127.0.0.N is N, and every other address of the machine shares 127.0.0.1's.
+const IPV6: u8 = 254;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Aliases(pub u8);
+
+impl Aliases {
+    /// Comes before the name of each abstract unix socket.
+    pub fn prefix(self) -> String {
+        format!("ct{}/", self.0)
+    }
+
+    pub fn has(self, address: IpAddr) -> bool {
+        matches!(address, IpAddr::V4(address) if address.octets()[..2] == [127, self.0])
+    }
+
+    /// Where a socket is bound that asks for this address of the machine.
+    pub fn of(self, address: IpAddr) -> IpAddr {
+        let last = match address {
+            IpAddr::V6(Ipv6Addr::LOCALHOST) => IPV6,
+            IpAddr::V4(v4) if matches!(v4.octets(), [127, 0, 0, 1..IPV6]) => v4.octets()[3],
+            _ => 1,
+        };
+        Ipv4Addr::new(127, self.0, 0, last).into()
+    }
+
+    /// The other way.
+    pub(super) fn meaning(self, real: IpAddr) -> Option<IpAddr> {
+        let IpAddr::V4(real) = real else { return None };
+        match real.octets() {
+            [127, own, 0, IPV6] if own == self.0 => Some(Ipv6Addr::LOCALHOST.into()),
+            [127, own, 0, last] if own == self.0 => Some(Ipv4Addr::new(127, 0, 0, last).into()),
+            _ => None,
+        }
+    }
+
+    /// For the gateway's sockets. `number` is 256 or more.
+    pub fn numbered(self, number: u16) -> IpAddr {
+        let [high, low] = number.to_be_bytes();
+        Ipv4Addr::new(127, self.0, high, low).into()
+    }
+
+    /// Where a server of the tests may be that they call by this address.
+    pub fn candidates(self, to: SocketAddr) -> [SocketAddr; 2] {
+        [self.of(to.ip()), self.of(Ipv4Addr::LOCALHOST.into())].map(|address| SocketAddr::new(address, to.port()))
+    }
+
+    /// The tests' own socket for an address of the machine. There is none where something outside has the port on every
+    /// address, since that would get the traffic if the tests closed theirs.
+    pub fn own_socket(self, transport: Transport, to: SocketAddr) -> io::Result<Option<SocketAddr>> {
+        let bound = sockets::receivers(transport)?;
+        let is_shared = bound.iter().any(|at| at.ip().is_unspecified() && at.port() == to.port());
+        Ok(self.candidates(to).into_iter().find(|at| !is_shared && bound.contains(at)))
+    }
+}

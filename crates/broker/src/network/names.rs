@@ -1,0 +1,78 @@
+//! Turns the addresses that the kernel reports back into those that the tests used.
+
+use std::net::{IpAddr, SocketAddr};
+
+use rustix::io::Result;
+
+use super::messages::HEADER_BYTES;
+use super::{Address, Network, internet};
+use crate::call::{Call, Memory, Outcome, Step};
+
+const MOST_MESSAGES: u32 = 1024;
+
+/// Where a call puts an address.
+#[derive(Clone, Copy)]
+struct Buffer {
+    address: u64,
+    size: usize,
+    length_at: u64,
+}
+
+impl Buffer {
+    fn new(memory: &Memory, address: u64, length_at: u64) -> Result<Self> {
+        Ok(Self { address, size: memory.int(length_at)?.max(0) as usize, length_at })
+    }
+
+    /// `own` is the address that the socket itself was bound to. One that was cut short is left as it is.
+    fn restore(self, network: &Network, memory: &Memory, own: Option<IpAddr>) -> Result<()> {
+        let length = memory.int(self.length_at)? as usize;
+        if self.address == 0 || length > self.size.min(super::address::LONGEST) {
+            return Ok(());
+        }
+        let seen = match Address::parse(&memory.read(self.address, length)?) {
+            Ok(Address::Internet { at, is_wide }) => {
+                let alias = network.aliases.meaning(at.ip()).map(|address| SocketAddr::new(own.unwrap_or(address), at.port()));
+                let seen = alias.or_else(|| network.targets.get(&at.ip()).copied());
+                seen.filter(|seen| is_wide || seen.is_ipv4()).map(|at| Address::Internet { at, is_wide })
+            }
+            Ok(Address::Path(path)) => network.unix_names.get(&path).cloned().map(Address::Path),
+            Ok(Address::Abstract(name)) => name.strip_prefix(network.aliases.prefix().as_bytes()).map(|it| Address::Abstract(it.into())),
+            _ => None,
+        };
+        let Some(Ok(bytes)) = seen.map(|seen| seen.encode()) else { return Ok(()) };
+        memory.write(self.address, &bytes[..bytes.len().min(self.size)])?;
+        memory.write(self.length_at, &(bytes.len() as u32).to_ne_bytes())
+    }
+}
+
+fn restore_afterwards(call: &mut Call<'_>, index: usize, own: Option<IpAddr>) -> Outcome {
+    let buffer = Buffer::new(call.memory, call.arguments[index], call.arguments[index + 1])?;
+    call.on_success(move |state, memory, result| buffer.restore(&state.network, memory, own).map(|()| result));
+    Ok(Step::Run)
+}
+
+pub fn own_name(call: &mut Call<'_>) -> Outcome {
+    let socket = internet::facts(call)?.and_then(|facts| call.state.network.sockets.get(&facts.inode).copied());
+    // Once it is connected, a socket that is bound to every address has one.
+    let own = socket.and_then(|socket| socket.bound.filter(|own| !own.is_unspecified() || !socket.is_connected));
+    restore_afterwards(call, 1, own)
+}
+
+/// For a call whose argument of this number is the buffer, and whose next points at the length.
+pub fn peer_name(call: &mut Call<'_>, index: usize) -> Outcome {
+    restore_afterwards(call, index, None)
+}
+
+/// For `recvmsg` and `recvmmsg`.
+pub fn senders(call: &mut Call<'_>, count: u32) -> Outcome {
+    let headers = (0..count.min(MOST_MESSAGES)).map(|index| call.arguments[1].wrapping_add(u64::from(index) * (HEADER_BYTES + 8)));
+    let buffer = |header: u64| Buffer::new(call.memory, call.memory.words::<1>(header)?[0], header.wrapping_add(8));
+    let (buffers, is_one) = (headers.map(buffer).collect::<Result<Vec<_>>>()?, call.number == libc::SYS_recvmsg);
+    if buffers.iter().any(|buffer| buffer.address != 0) {
+        call.on_success(move |state, memory, result| {
+            let mut filled = buffers.iter().take(if is_one { 1 } else { result as usize });
+            filled.try_for_each(|buffer| buffer.restore(&state.network, memory, None)).map(|()| result)
+        });
+    }
+    Ok(Step::Run)
+}

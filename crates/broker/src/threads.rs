@@ -1,0 +1,205 @@
+//! Takes each of the tests' threads through its stops.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+
+use protocol::Channel;
+use rustix::io::Errno;
+use sys::ptrace::{self, Registers, Resume, Stop};
+
+use crate::call::{Call, Held, Memory, Outcome, State, Step};
+use crate::calls::{self, Treatment};
+use crate::messages::{Answer, Question};
+use crate::region;
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Running,
+    /// It has just run a program, and this many stops come before its first call.
+    Fresh(u8),
+    /// It maps the region. The registers, here and below, are those of the call that it meant to make.
+    Mapping(Registers),
+    Calling(Registers, Held),
+    Preparing(Registers, Held),
+    /// It waits for the gateway.
+    Asking,
+}
+
+#[derive(Default)]
+struct Thread {
+    stage: Stage,
+    /// Opened at first use, and again after each program.
+    memory: Option<Memory>,
+}
+
+pub struct Threads {
+    state: State,
+    pub gateway: Channel<Question, Answer>,
+    handlers: HashMap<i64, fn(&mut Call<'_>) -> Outcome>,
+    threads: HashMap<i32, Thread>,
+    command: i32,
+    /// The command's, once it has ended.
+    pub status: Option<u8>,
+    is_ending: bool,
+}
+
+impl Threads {
+    pub fn new(state: State, gateway: Channel<Question, Answer>, command: i32) -> Self {
+        let handlers = calls::all().filter_map(|(number, _, treatment)| match treatment {
+            Treatment::Handle(handler) => Some((number, handler)),
+            Treatment::Refuse(_) => None,
+        });
+        Self { state, gateway, handlers: handlers.collect(), threads: HashMap::new(), command, status: None, is_ending: false }
+    }
+
+    pub fn seize_command(&mut self) -> io::Result<()> {
+        ptrace::seize(self.command).inspect(|()| self.state.members.add(self.command))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.threads.len() as u64
+    }
+
+    pub fn processes(&mut self) -> impl Iterator<Item = i32> + use<> {
+        BTreeSet::into_iter(self.state.members.processes())
+    }
+
+    /// To every process, since a shell that runs a script passes no signal on.
+    pub fn signal_all(&mut self, signal: i32) {
+        // It fails for one that has just ended.
+        self.processes().for_each(|pid| _ = sys::process::signal(pid, signal));
+    }
+
+    pub fn end_all(&mut self) {
+        self.is_ending = true;
+        self.signal_all(libc::SIGKILL);
+        if self.status.is_none() {
+            // It may not be traced yet.
+            _ = sys::process::signal(self.command, libc::SIGKILL);
+        }
+    }
+
+    pub fn attend(&mut self, id: i32, stop: Stop) {
+        if let Stop::Ended(status) = stop {
+            self.status = self.status.or((id == self.command).then_some(status));
+            return self.forget(id);
+        }
+        self.state.members.add(id);
+        if stop == Stop::Executed {
+            ptrace::former_id(id).into_iter().chain([id]).for_each(|former| self.forget(former));
+            self.state.members.add(id);
+        }
+        let mut thread = self.threads.remove(&id).unwrap_or_default();
+        // A thread that cannot be steered must not go on. As a rule it has been killed already.
+        if self.is_ending || self.advance(id, &mut thread, stop).is_err() {
+            _ = sys::process::signal(id, libc::SIGKILL);
+        }
+        self.threads.insert(id, thread);
+    }
+
+    fn forget(&mut self, id: i32) {
+        self.state.members.remove(id);
+        if let Some(Thread { stage: Stage::Calling(_, held) | Stage::Preparing(_, held), .. }) = self.threads.remove(&id) {
+            held.release(&mut self.state);
+        }
+    }
+
+    pub fn hear_gateway(&mut self) -> io::Result<()> {
+        let Answer { question, outcome } = self.gateway.receive()?;
+        let (id, outcome) = (question.thread, outcome.map(|real| self.state.network.learn(&question, real)));
+        let Some(thread) = self.threads.get_mut(&id).filter(|thread| matches!(thread.stage, Stage::Asking)) else {
+            return Ok(());
+        };
+        thread.stage = Stage::Running;
+        match outcome {
+            Ok(()) => self.attend(id, Stop::Filtered),
+            Err(errno) => {
+                // It fails only for a thread that has been killed meanwhile.
+                let refused = Registers::of(id).and_then(|registers| registers.answer(id, -i64::from(errno)));
+                _ = refused.and_then(|()| ptrace::resume(id, Resume::Freely, 0));
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, id: i32, thread: &mut Thread, stop: Stop) -> io::Result<()> {
+        let mut signal = 0;
+        thread.stage = match (stop, std::mem::take(&mut thread.stage)) {
+            (Stop::Executed, _) => Stage::Fresh(1),
+            (Stop::Call, Stage::Fresh(0)) => {
+                let registers = Registers::of(id)?;
+                registers.replace_call(id, libc::SYS_mmap, ptrace::read_only_mapping(region::START, region::LENGTH))?;
+                Stage::Mapping(registers)
+            }
+            (Stop::Call, Stage::Fresh(stops)) => Stage::Fresh(stops - 1),
+            (Stop::Call, Stage::Mapping(_)) if Registers::of(id)?.result() != region::START as i64 => {
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
+            (Stop::Call, Stage::Mapping(registers)) => registers.repeat(id).map(|()| Stage::Running)?,
+            (Stop::Call, Stage::Preparing(registers, held)) => {
+                held.release(&mut self.state);
+                registers.repeat(id).map(|()| Stage::Running)?
+            }
+            (Stop::Call, Stage::Calling(registers, held)) => self.finish(id, memory(id, thread)?, registers, held)?,
+            (Stop::Filtered, Stage::Running) => self.begin(id, memory(id, thread)?)?,
+            (Stop::Signal(number), stage) => {
+                signal = number;
+                Registers::of(id)?.spare_call(id).map(|()| stage)?
+            }
+            (_, stage) => stage,
+        };
+        match thread.stage {
+            _ if stop == Stop::Suspended => ptrace::resume(id, Resume::Later, 0),
+            Stage::Asking => Ok(()),
+            Stage::Running => ptrace::resume(id, Resume::Freely, signal),
+            _ => ptrace::resume(id, Resume::UntilCall, signal),
+        }
+    }
+
+    fn begin(&mut self, id: i32, memory: &Memory) -> io::Result<Stage> {
+        let registers = Registers::of(id)?;
+        let (number, arguments) = (registers.number(), registers.arguments());
+        let mut call = Call { state: &mut self.state, memory, thread: id, number, arguments, held: Held::default() };
+        // With no handler, it is a filter of the tests' own that asks for a tracer.
+        let outcome = self.handlers.get(&number).map_or(Err(Errno::NOSYS), |handler| handler(&mut call));
+        let Call { number: new_number, arguments: new_arguments, held, .. } = call;
+        let is_changed = (new_number, new_arguments) != (number, arguments);
+        let result = match outcome {
+            Ok(Step::Run) if !is_changed && held.is_empty() => return Ok(Stage::Running),
+            Ok(step @ (Step::Run | Step::RunFirst)) => {
+                if let Err(error) = registers.replace_call(id, new_number, new_arguments) {
+                    held.release(&mut self.state);
+                    return Err(error);
+                }
+                return Ok(if matches!(step, Step::Run) { Stage::Calling(registers, held) } else { Stage::Preparing(registers, held) });
+            }
+            Ok(Step::Ask(question)) => {
+                held.release(&mut self.state);
+                return self.gateway.send(&question).map(|()| Stage::Asking);
+            }
+            Ok(Step::Answer(value)) => value,
+            Err(errno) => -i64::from(errno.raw_os_error()),
+        };
+        held.release(&mut self.state);
+        registers.answer(id, result).map(|()| Stage::Running)
+    }
+
+    fn finish(&mut self, id: i32, memory: &Memory, registers: Registers, mut held: Held) -> io::Result<Stage> {
+        let result = Registers::of(id).map(|now| {
+            let mut steps = std::mem::take(&mut held.finish).into_iter();
+            steps.try_fold(now.result(), |result, step| {
+                step(&mut self.state, memory, result).unwrap_or_else(|errno| Some(-i64::from(errno.raw_os_error())))
+            })
+        });
+        held.release(&mut self.state);
+        result?.map_or_else(|| registers.repeat(id), |result| registers.finish(id, result)).map(|()| Stage::Running)
+    }
+}
+
+fn memory(id: i32, thread: &mut Thread) -> io::Result<&Memory> {
+    let open = || File::options().read(true).write(true).open(format!("/proc/{id}/mem")).map(Memory);
+    let memory = thread.memory.take().map_or_else(open, Ok)?;
+    Ok(thread.memory.insert(memory))
+}
