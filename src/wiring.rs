@@ -1,9 +1,14 @@
 //! Where the sandbox's network meets the gateway: what one side builds and the other serves.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
+use broker::{Aliases, Answer, Layout, Question};
+use protocol::Channel;
 use rustix::net::SocketAddrUnix;
 
 /// The sandbox's own addresses: the first of the ranges that are reserved for benchmarks and never routed.
@@ -29,9 +34,18 @@ pub const MARK_RELAY: u32 = 1;
 /// Keeps the gateway's own packets from coming back to it.
 pub const MARK_INJECTED: u32 = 2;
 
+pub enum Wiring {
+    Packets(Packets),
+    /// The broker asks where each of the tests' sockets should go.
+    Broker {
+        questions: Channel<Answer, Question>,
+        rendezvous: Rc<Rendezvous>,
+    },
+}
+
 /// What the preset allows and what lies beyond it have a socket each, so that a flood of allowed traffic cannot make
 /// the kernel drop the evidence of a violation.
-pub struct Wiring {
+pub struct Packets {
     /// Held SYNs, indexed by queue number: within the preset, beyond it.
     pub queues: [OwnedFd; 2],
     /// Diverted datagrams: within the preset, beyond it, DNS.
@@ -46,10 +60,31 @@ pub struct Wiring {
 pub struct Probes {
     pub diagnostics: OwnedFd,
     pub asker: OwnedFd,
+    pub rendezvous: Option<Rc<Rendezvous>>,
 }
 
+/// Under the broker, what lets an observer tell the kernel's addresses and paths from those that the tests know.
+pub struct Rendezvous {
+    pub aliases: Aliases,
+    pub layout: Layout,
+    /// The pid and the descriptor behind each connection to the gateway, by where it comes from.
+    pub connectors: RefCell<HashMap<SocketAddr, (u32, u32)>>,
+    /// For each target of datagrams, the gateway's socket.
+    pub outlets: RefCell<HashMap<SocketAddr, SocketAddr>>,
+}
+
+impl Rendezvous {
+    pub fn new(aliases: Aliases, layout: Layout) -> Self {
+        Self { aliases, layout, connectors: RefCell::default(), outlets: RefCell::default() }
+    }
+}
+
+/// The abstract name of the socket that asks the hooks.
+pub const ASKER: &str = "contain-tests/supervisor";
+
 /// Makes a unix datagram socket the one to ask the hooks with. Their answers need an address to go to.
-pub fn asker(socket: OwnedFd) -> io::Result<OwnedFd> {
-    rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(b"contain-tests/supervisor")?)?;
+/// `prefix` comes before all of the tests' abstract names.
+pub fn asker(socket: OwnedFd, prefix: &str) -> io::Result<OwnedFd> {
+    rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(format!("{prefix}{ASKER}").as_bytes())?)?;
     Ok(socket)
 }

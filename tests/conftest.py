@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("every_backend"):
         default = pytest.param("namespaces", id=pytest.HIDDEN_PARAM)
-        metafunc.parametrize("backend", [default, "gvisor", "podman"], indirect=True)
+        metafunc.parametrize("backend", [default, "gvisor", "podman", "landlock"], indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -36,7 +36,10 @@ def pytest_collection_modifyitems(config, items):
             return True
         route = chosen.params.get("contain") or chosen.params.get("route") or "sudo"
         has_route = route == "sudo" or marker.kwargs.get("every_route") or config.getoption("--every-route")
-        return has_route and chosen.params["backend"] != marker.kwargs.get("but")
+        if chosen.params["backend"] == "landlock":
+            # It takes no route, so all that can differ is whether the caller is root.
+            has_route = route == "sudo" or (has_route and route == "root")
+        return has_route and chosen.params["backend"] not in marker.kwargs.get("but", "").split()
 
     first, stride = map(int, config.getoption("--shard").split("/"))
     items[:] = list(filter(is_wanted, items))[first - 1 :: stride]

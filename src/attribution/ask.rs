@@ -9,6 +9,7 @@ use rustix::net::{self, RecvFlags, SendFlags, SocketAddrUnix};
 use wire::journal::{Answer, LONGEST_LINE, Question};
 
 use crate::trace::OrTrace;
+use crate::wiring::ASKER;
 
 const PATIENCE: Duration = Duration::from_millis(200);
 /// The gateway stands still while we wait, so a hook that keeps silent is soon asked no more.
@@ -17,20 +18,31 @@ const MOST_TIME_WASTED: Duration = Duration::from_secs(1);
 pub struct Asker {
     /// A datagram socket in the sandbox's network namespace, where the hooks' abstract addresses are.
     socket: OwnedFd,
+    /// What comes before the sandbox's abstract names.
+    prefix: Vec<u8>,
     last_id: Cell<u64>,
     wasted: Cell<Duration>,
 }
 
 impl Asker {
     pub fn new(socket: OwnedFd) -> Self {
-        Self { socket, last_id: Cell::new(0), wasted: Cell::new(Duration::ZERO) }
+        let own = net::getsockname(&socket).ok().and_then(|own| SocketAddrUnix::try_from(own).ok());
+        let prefix = own.as_ref().and_then(|own| own.abstract_name()?.strip_suffix(ASKER.as_bytes()));
+        Self {
+            prefix: prefix.unwrap_or_default().into(),
+            socket,
+            last_id: Cell::new(0),
+            wasted: Cell::new(Duration::ZERO),
+        }
     }
 
     /// Gives the text of an [`Answer`].
     pub fn ask(&self, pid: u32, fd: u32) -> Option<String> {
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
-        let hook = SocketAddrUnix::new_abstract_name(format!("contain-tests/{pid}").as_bytes()).ok()?;
+        let hook =
+            SocketAddrUnix::new_abstract_name(&[&self.prefix, format!("contain-tests/{pid}").as_bytes()].concat())
+                .ok()?;
         let question =
             serde_json::to_vec(&Question { id, fd }).ok().filter(|_| self.wasted.get() < MOST_TIME_WASTED)?;
         net::sendto(&self.socket, &question, SendFlags::DONTWAIT, &hook)

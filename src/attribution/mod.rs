@@ -1,6 +1,7 @@
 //! Which process, test and line is behind what the kernel saw. An unknown stays unknown: it is never guessed.
 
 mod ask;
+mod brokered;
 mod claims;
 mod connections;
 mod fallback;

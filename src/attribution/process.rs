@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use sys::sockets::Transport;
 use wire::journal::{Answer, Origin};
 
+use super::brokered::Brokered;
 use super::inspector::{Direct, Inspector};
 use super::remote::Remote;
 use crate::trace::OrTrace;
@@ -15,8 +16,12 @@ pub struct Processes(Box<dyn Inspector>);
 
 impl Processes {
     /// `proc` is the sandbox's own.
-    pub fn in_sight(proc: OwnedFd, Probes { diagnostics, asker }: Probes) -> Self {
-        Self(Box::new(Direct::new(proc, Some(diagnostics), asker)))
+    pub fn in_sight(proc: OwnedFd, Probes { diagnostics, asker, rendezvous }: Probes) -> Self {
+        let direct = Direct::new(proc, Some(diagnostics), asker);
+        match rendezvous {
+            Some(rendezvous) => Self(Box::new(Brokered(direct, rendezvous))),
+            None => Self(Box::new(direct)),
+        }
     }
 
     /// For processes on another kernel, whose first process answers on this socket.

@@ -100,7 +100,7 @@ impl Inspector for Remote {
 /// The other end, which runs inside until the socket closes.
 pub fn answer_questions(socket: OwnedFd) {
     let (Ok(proc), Ok(asker)) =
-        (File::open("/proc"), std::os::unix::net::UnixDatagram::unbound().and_then(|socket| asker(socket.into())))
+        (File::open("/proc"), std::os::unix::net::UnixDatagram::unbound().and_then(|socket| asker(socket.into(), "")))
     else {
         return;
     };

@@ -70,6 +70,7 @@ pub fn main() -> ExitCode {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     match first.to_str() {
         Some(jail::ARGUMENT) => return jail::main(),
+        Some(broker::ARGUMENT) => return broker::main(),
         Some(inner::ARGUMENT) => return inner::main(crate::attribution::answer_questions),
         Some(launcher::ARGUMENT) => return launcher::main(),
         Some(inbound::ARGUMENT) => return inbound::main(),

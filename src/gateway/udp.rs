@@ -1,25 +1,22 @@
-//! UDP. Each allowed flow gets a socket on the runner, and its replies are injected under the target's address.
+//! UDP. Each allowed flow gets a socket on the runner, and its replies come back under the target's address.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use policy::Host;
 use socket2::{Domain, SockRef, Socket, Type};
-use sys::sockets::{self, Diverted, Transport, watch};
+use sys::sockets::Transport;
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::net::UdpSocket;
 use tokio::task::AbortHandle;
-use wire::packet;
 
 use super::judge::{Attempt, Refusal};
 use super::stream::{Inspection, Inspector};
-use super::{Delivery, Flow, Shared, spawn_reader, take_all};
+use super::{Delivery, Flow, Shared};
 use crate::trace::OrTrace;
 
 /// Past this, the flow that was silent longest makes room.
@@ -52,9 +49,8 @@ impl Drop for Outlet {
 
 pub struct Relay {
     shared: Shared,
-    sockets: [AsyncFd<OwnedFd>; 3],
     inspector: Inspector,
-    /// For one datagram at a time.
+    /// For one reply at a time.
     buffer: RefCell<Vec<u8>>,
     outlets: RefCell<HashMap<Flow, Outlet>>,
     /// For each flow whose name is being resolved or whose socket is full, its datagrams so far, in order.
@@ -63,44 +59,23 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(shared: Shared, [near, far, dns]: [OwnedFd; 3], inspector: Inspector) -> io::Result<Self> {
-        let (sockets, buffer) = ([watch(near)?, watch(far)?, watch(dns)?], RefCell::new(vec![0; 64 << 10]));
+    pub fn new(shared: Shared, inspector: Inspector) -> Self {
         let (outlets, waiting, waiting_bytes) = Default::default();
-        Ok(Self { shared, sockets, inspector, buffer, outlets, waiting, waiting_bytes })
+        Self { shared, inspector, buffer: vec![0; 64 << 10].into(), outlets, waiting, waiting_bytes }
     }
 
-    pub fn serve(self: &Rc<Self>) {
-        for lane in 0..self.sockets.len() {
-            spawn_reader(self, move |relay| &relay.sockets[lane], move |relay| relay.take_datagram(lane));
-        }
-    }
-
-    /// Takes all that waits in the sockets now.
-    pub fn take_pending(self: &Rc<Self>) {
-        (0..self.sockets.len()).for_each(|lane| take_all(|| self.take_datagram(lane)));
-    }
-
-    /// How many datagrams the kernel dropped from each socket.
-    pub fn dropped(&self) -> [u64; 3] {
-        self.sockets.each_ref().map(|socket| sockets::dropped(socket).into())
-    }
-
-    fn take_datagram(self: &Rc<Self>, lane: usize) -> io::Result<()> {
-        let mut buffer = self.buffer.borrow_mut();
-        let Diverted { length, from, to } = sockets::receive_diverted(&self.sockets[lane], &mut buffer)?;
-        let (flow, payload) = (Flow { from, to }, &buffer[..length]);
-        if self.shared.judge.serves_dns(to) {
+    pub fn take(self: &Rc<Self>, flow: Flow, payload: &[u8]) {
+        if self.shared.judge.serves_dns(flow.to) {
             self.shared.dns.serve_datagram(flow, payload);
         } else if self.waiting.borrow().contains_key(&flow) {
             self.keep(flow, payload);
         } else if !self.send(flow, payload) {
             match self.shared.judge.admit(Transport::Udp, flow) {
                 Err(Refusal::Silence) => {}
-                Err(Refusal::Refused) => self.shared.injector.inject(flow, &packet::datagram_refusal(flow)),
+                Err(Refusal::Refused) => self.shared.replies.refuse(flow),
                 Ok(attempt) => self.send_first(flow, attempt, payload),
             }
         }
-        Ok(())
     }
 
     /// Says whether the flow is known.
@@ -124,7 +99,7 @@ impl Relay {
         let mut sent = send();
         // A refusal concerns the datagram before, and has kept this one from being sent.
         if sent == Err(io::ErrorKind::ConnectionRefused) {
-            self.shared.injector.inject(flow, &packet::datagram_refusal(flow));
+            self.shared.replies.refuse(flow);
             sent = send();
         }
         if sent == Err(io::ErrorKind::WouldBlock) {
@@ -194,7 +169,7 @@ impl Relay {
         let flow = attempt.flow;
         let connect = |address: &SocketAddr| connected(*address).or_trace(format_args!("open a socket to {address}"));
         let Some(socket) = addresses.iter().find_map(connect).map(Rc::new) else {
-            return self.shared.injector.inject(flow, &packet::datagram_refusal(flow));
+            return self.shared.replies.refuse(flow);
         };
         self.shared.judge.reached(attempt);
         let replies = tokio::task::spawn_local(self.clone().return_replies(flow, socket.clone())).abort_handle();
@@ -214,11 +189,13 @@ impl Relay {
                 let mut buffer = self.buffer.borrow_mut();
                 let (length, _) = rustix::net::recv(&*socket, &mut buffer[..], rustix::net::RecvFlags::DONTWAIT)?;
                 self.shared.judge.sweep.borrow_mut().answered(flow.to);
-                Ok(packet::datagram_reply(flow, &buffer[..length]))
+                self.shared.replies.reply(flow, &buffer[..length]);
+                Ok(())
             };
-            let packet = socket.async_io(Interest::READABLE | Interest::ERROR, reply).await;
-            let packet = packet.or_trace(format_args!("receive a datagram from {}", flow.to));
-            self.shared.injector.inject(flow, &packet.unwrap_or_else(|| packet::datagram_refusal(flow)));
+            let passed = socket.async_io(Interest::READABLE | Interest::ERROR, reply).await;
+            if passed.or_trace(format_args!("receive a datagram from {}", flow.to)).is_none() {
+                self.shared.replies.refuse(flow);
+            }
         }
     }
 }

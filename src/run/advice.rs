@@ -71,7 +71,7 @@ pub struct Failed<'a> {
     /// Hidden or cleaned, relative to the workspace.
     pub hidden_files: &'a [PathBuf],
     pub policy: &'a Policy,
-    pub route: Route,
+    pub route: Option<Route>,
     /// Whether the runner has this path and the sandbox does not show it.
     pub is_hidden: &'a dyn Fn(&Path) -> bool,
 }
@@ -82,9 +82,10 @@ pub fn on_failure(failed: &Failed<'_>) -> Vec<Note> {
         .iter()
         .filter(|(phrases, _)| phrases.iter().any(|phrase| has(phrase)))
         .map(|(_, text)| (*text).to_owned());
-    let folder_rename = (failed.route == Route::Rootless && SIGNS[3].0.iter().any(|phrase| has(phrase))).then(|| {
-        "Without privilege, renaming a folder of the checkout fails too; --elevate sudo allows it.".to_owned()
-    });
+    let folder_rename =
+        (failed.route == Some(Route::Rootless) && SIGNS[3].0.iter().any(|phrase| has(phrase))).then(|| {
+            "Without privilege, renaming a folder of the checkout fails too; --elevate sudo allows it.".to_owned()
+        });
     let old_runsc = (*failed.policy.backend == Backend::Gvisor && has("': Invalid argument")).then(|| {
         "Under Debian 12's runsc, `ls` and `stat` fail with \"Invalid argument\". Use a newer one.".to_owned()
     });

@@ -124,7 +124,7 @@ pub fn execute(out: Option<PathBuf>, request: Result<Request, String>) -> u8 {
     let (outer, caller) = (Outer::current(), sandbox::current_caller());
     let started = format!("{:.3}", jiff::Timestamp::now());
     let report =
-        Report { schema: report::SCHEMA, backend: Backend::default().to_string(), started, ..Report::default() };
+        Report { schema: report::SCHEMA, backend: Backend::Namespaces.to_string(), started, ..Report::default() };
     let mut run =
         Run { redactor: Arc::new(Redactor::new(&outer.0, &[])), outer, folder: None, report, can_print: true };
     let remains = run.contain(out, request, caller).map_err(|failure| run.fail(&failure));
@@ -154,7 +154,7 @@ impl Run {
         let mut policy =
             (request.load_policy)(&places.workspace).map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
         self.report.policy = Some(record::policy(&policy));
-        self.report.backend = policy.backend.to_string();
+        self.report.backend = policy.backend.first_choice().to_string();
 
         let set: Vec<_> = policy.env.set.iter().map(|entry| entry.value.clone()).collect();
         let databases = databases::find(&mut policy, &self.outer)?;

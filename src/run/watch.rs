@@ -78,7 +78,7 @@ impl Watcher {
         let mut reading = meter::read(&self.inside, cpu_time.is_some());
         let mut out_of_memory = reading.killed_for_memory;
         if self.inside.groups.memory.is_none() && reading.memory > caps.memory.value {
-            reading.memory = meter::proportional_memory(&self.inside.proc);
+            reading.memory = meter::proportional_memory(&self.inside);
             out_of_memory = reading.memory > caps.memory.value;
         }
         let (largest_process, reaped_time) = ending.map(|end| (end.largest_process, end.cpu_time)).unwrap_or_default();

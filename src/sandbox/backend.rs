@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use super::changes::Changes;
 use super::image::Image;
 use super::jail::{Jail, Podman, Runsc};
+use super::landlock::Landlock;
 use super::programs::Search;
 use crate::wiring::{Probes, Wiring};
 
@@ -41,6 +42,7 @@ pub trait Backend {
     fn build<'a>(&'a self, request: Request<'a>) -> LocalBoxFuture<'a, Result<Built, Failure>>;
 }
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub plan: &'a Plan,
     /// The networks that the preset allows.
@@ -74,6 +76,11 @@ pub struct Built {
 
 /// Dropping it kills what runs in it, and waits until nothing of it is left.
 pub trait Sandbox {
+    /// Which one it is, where `auto` may have chosen it.
+    fn backend(&self) -> Option<policy::Backend> {
+        None
+    }
+
     fn start(&self) -> Result<(), Failure>;
 
     /// Signals all of its processes, and kills those that remain after `grace`.
@@ -90,7 +97,8 @@ pub trait Sandbox {
     /// The controls that are its to give, each with whether it was enforced.
     fn controls(&self) -> Vec<(&'static str, bool)>;
 
-    fn route(&self) -> Route;
+    /// How it got its privilege, if it needs any.
+    fn route(&self) -> Option<Route>;
 
     fn inside(&self) -> &Arc<Inside>;
 
@@ -116,10 +124,29 @@ pub struct Inside {
     /// In another kernel's case, it shows that kernel's own processes.
     pub proc: Beneath,
     pub other_kernel: Option<OtherKernel>,
+    pub brokered: Option<Brokered>,
     pub groups: Groups,
     /// Optional mounts that could not be made.
     pub skipped: Vec<Failure>,
     pub tracer: Option<TracerMaps>,
+}
+
+/// For tests that share `/proc` with the runner, and have copies in place of overlays.
+pub struct Brokered {
+    pub pid: u32,
+    pub copied_bytes: u64,
+}
+
+impl Inside {
+    /// It is ours, and collects the tests' orphans.
+    pub fn first_process(&self) -> u32 {
+        self.brokered.as_ref().map_or(1, |broker| broker.pid)
+    }
+
+    /// Whether a process that `proc` lists is in the sandbox.
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.brokered.as_ref().is_none_or(|broker| broker::tracer_of(pid as i32) == broker.pid as i32)
+    }
 }
 
 /// What choosing a backend depends on, besides the policy.
@@ -138,9 +165,12 @@ pub fn find(policy: &Policy, machine: Machine<'_>) -> Result<Box<dyn Backend>, F
     let jail = Jail::new(routes, parent_groups);
     tracing::debug!("the backend is {}, from {}", *policy.backend, policy.backend.origin);
     Ok(Box::new(match (*policy.backend, runtime) {
+        (policy::Backend::Auto, None) => jail.or_with_no_route(Landlock),
         (policy::Backend::Namespaces, None) => jail,
-        (policy::Backend::Namespaces, Some(_)) => {
-            let text = "--runtime: the namespaces backend uses none; choose gvisor or podman with --backend";
+        (policy::Backend::Landlock, None) => return Ok(Box::new(Landlock)),
+        (policy::Backend::Auto | policy::Backend::Namespaces | policy::Backend::Landlock, Some(_)) => {
+            let text =
+                format!("--runtime: the {} backend uses none; choose gvisor or podman with --backend", *policy.backend);
             return Err(Failure::new(Cause::Other, text));
         }
         (policy::Backend::Gvisor, _) => jail.with_runtime(Runsc::find(runtime, &search)?)?,

@@ -1,4 +1,4 @@
-//! What the tests changed in the workspace. The work follows the changes, never the size of the workspace.
+//! What the tests changed in the workspace. With an overlay the work follows the changes, never the size of the workspace.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -14,9 +14,10 @@ use rustix::io::Errno;
 use sys::Beneath;
 
 use super::backend::Inside;
+use super::landlock::{Copied, Differences};
 use crate::trace::OrTrace;
 
-const DEEPEST: usize = 200;
+pub const DEEPEST: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -36,7 +37,7 @@ impl Change {
         matches!(self, Self::File | Self::MovedFile)
     }
 
-    fn of(kind: FileType, file: Self) -> Self {
+    pub(super) fn of(kind: FileType, file: Self) -> Self {
         match kind {
             FileType::RegularFile => file,
             FileType::Directory => Self::Folder,
@@ -49,31 +50,50 @@ impl Change {
 
 type Visit<'a> = &'a mut dyn FnMut(&Path, Change) -> ControlFlow<()>;
 
-/// The three sides of the workspace's overlays. Paths are relative to the workspace.
+/// What tells the changes.
+enum Record {
+    UpperLayer(Beneath),
+    Compared(Differences),
+}
+
+/// The real workspace, and the tests' overlay or copy of it. Paths are relative to the workspace.
 pub struct Changes<'a> {
     /// It enters no mount but those that the tests saw through an overlay.
     pub real: Beneath,
     pub merged: &'a Beneath,
-    upper: Beneath,
+    record: Record,
     inside: &'a Inside,
     masked: HashSet<&'a Path>,
 }
 
 impl<'a> Changes<'a> {
     pub fn new(inside: &'a Inside, workspace: &Path, masked: &'a [PathBuf]) -> io::Result<Self> {
-        let sides = |folder: &Path| {
+        let layer_of = |folder: &Path| {
             let upper = Scratch::changes_to(folder);
             unlock(&inside.scratch, &upper);
-            io::Result::Ok((Beneath::open(folder)?.on_one_mount(), inside.scratch.folder(&upper)?))
+            inside.scratch.folder(&upper)
         };
-        let (mut real, mut upper) = sides(workspace)?;
+        let mut upper = layer_of(workspace)?;
         for place in &inside.inner_mounts {
-            let (inner_real, inner_upper) = sides(&workspace.join(place))?;
-            real.graft(place.clone(), inner_real);
-            upper.graft(place.clone(), inner_upper);
+            upper.graft(place.clone(), layer_of(&workspace.join(place))?);
+        }
+        Self::with(Record::UpperLayer(upper), inside, workspace, masked)
+    }
+
+    /// This takes a look at every file.
+    pub fn of_copy(inside: &'a Inside, workspace: &Path, masked: &'a [PathBuf], copied: &Copied) -> io::Result<Self> {
+        let changes = Self::with(Record::Compared(Differences::new()), inside, workspace, masked)?;
+        let differences = copied.differences(changes.merged, &changes.real, &|path| changes.is_masked(path));
+        Ok(Self { record: Record::Compared(differences), ..changes })
+    }
+
+    fn with(record: Record, inside: &'a Inside, workspace: &Path, masked: &'a [PathBuf]) -> io::Result<Self> {
+        let mut real = Beneath::open(workspace)?.on_one_mount();
+        for place in &inside.inner_mounts {
+            real.graft(place.clone(), Beneath::open(&workspace.join(place))?.on_one_mount());
         }
         let masked = masked.iter().filter_map(|path| path.strip_prefix(workspace).ok()).collect();
-        Ok(Self { real, merged: &inside.workspace, upper, inside, masked })
+        Ok(Self { real, merged: &inside.workspace, record, inside, masked })
     }
 
     /// Visits a new folder before what it holds and a removed one after it. What was in the way of a file or a folder
@@ -190,7 +210,13 @@ impl<'a> Changes<'a> {
     /// The upper layer lists neither what a renamed folder holds nor what a remade one lost, and only root can read
     /// the marks on such folders. So the rest of each changed folder is compared with the real one.
     fn changed_in(&self, folder: &Path) -> io::Result<BTreeMap<OsString, Change>> {
-        let upper = listing(&self.upper, folder)?.into_iter();
+        let upper = match &self.record {
+            Record::UpperLayer(upper) => listing(upper, folder)?.into_iter(),
+            Record::Compared(_) if self.merged.list(folder).is_err() => {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            Record::Compared(differences) => return Ok(differences.get(folder).cloned().unwrap_or_default()),
+        };
         let mut changed: BTreeMap<_, _> =
             upper.map(|(name, (kind, _))| (name, Change::of(kind, Change::File))).collect();
         if self.is_mount(folder) {
@@ -238,7 +264,7 @@ fn is_folder(facts: &Statx) -> bool {
 }
 
 /// Tests leave files and folders that their owner may not read.
-fn unlock(tree: &Beneath, path: &Path) {
+pub(super) fn unlock(tree: &Beneath, path: &Path) {
     let Ok(facts) = tree.stat(path) else { return };
     let needed = match FileType::from_raw_mode(facts.st_mode) {
         FileType::Directory => Mode::RUSR | Mode::XUSR,

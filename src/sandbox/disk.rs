@@ -14,7 +14,7 @@ use sys::Beneath;
 use super::backend::Inside;
 
 /// Every entry counts for at least this, so that a flood of empty files cannot use up the runner's inodes.
-const SMALLEST_ENTRY: u64 = 1024;
+pub const SMALLEST_ENTRY: u64 = 1024;
 const DEEPEST: u32 = 256;
 const MOST_INODES_REMEMBERED: usize = 200_000;
 /// The runner needs some room for the report and its own log, whoever is filling the disk.
@@ -28,6 +28,10 @@ pub fn free_space(folder: &impl AsFd) -> u64 {
         Ok(facts) => facts.f_bavail.saturating_mul(facts.f_frsize),
         Err(_) => 0,
     }
+}
+
+pub fn space_of(facts: &Stat) -> u64 {
+    (facts.st_blocks as u64 * 512).max(SMALLEST_ENTRY)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +72,8 @@ impl Gauge {
         if estimate > cap || is_due || is_full {
             let mut count = Count::default();
             count.folder(&self.inside.scratch, 0);
-            count.bytes = count.bytes.saturating_add(self.held_open());
+            let copied = self.inside.brokered.as_ref().map_or(0, |brokered| brokered.copied_bytes);
+            count.bytes = count.bytes.saturating_sub(copied).saturating_add(self.held_open());
             let unseen = if count.incomplete { self.free_at_start.saturating_sub(free) } else { 0 };
             (self.counted, self.free_when_counted) = (count.bytes.max(unseen), free);
             self.next_count = Instant::now() + (started.elapsed() * 100).max(Duration::from_millis(500));
@@ -86,7 +91,10 @@ impl Gauge {
             Some(other) => {
                 rustix::io::pread(&other.tally, &mut number, 0).map_or(0, |_| u64::from_ne_bytes(number).min(UNBOUNDED))
             }
-            None => deleted_but_open(format!("/proc/self/fd/{}", self.inside.proc.as_fd().as_raw_fd()).as_ref(), true),
+            None => {
+                let proc = format!("/proc/self/fd/{}", self.inside.proc.as_fd().as_raw_fd());
+                deleted_but_open(proc.as_ref(), true, &|pid| self.inside.has_process(pid))
+            }
         }
     }
 }
@@ -103,7 +111,7 @@ impl Count {
     fn add(&mut self, facts: &Stat) {
         let is_shared = facts.st_nlink != 1 && FileType::from_raw_mode(facts.st_mode).is_file();
         if !is_shared || self.seen.len() == MOST_INODES_REMEMBERED || self.seen.insert(facts.st_ino) {
-            self.bytes += (facts.st_blocks as u64 * 512).max(SMALLEST_ENTRY);
+            self.bytes += space_of(facts);
         }
     }
 
@@ -128,9 +136,10 @@ impl Count {
 
 /// The bytes of the deleted files that the processes in this `/proc` hold open. Where the kernel `counts_links`,
 /// those that still have another name are left out.
-pub(super) fn deleted_but_open(proc: &Path, counts_links: bool) -> u64 {
+pub(super) fn deleted_but_open(proc: &Path, counts_links: bool, is_ours: &dyn Fn(u32) -> bool) -> u64 {
     let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
-    let is_process = |entry: &DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    let is_process =
+        |entry: &DirEntry| entry.file_name().to_str().and_then(|name| name.parse().ok()).is_some_and(is_ours);
     let mut count = Count::default();
     for descriptor in entries(proc).filter(is_process).flat_map(|process| entries(&process.path().join("fd"))) {
         let target = fs::readlink(descriptor.path(), Vec::new()).unwrap_or_default();

@@ -24,7 +24,7 @@ pub fn read(inside: &Inside, wants_cpu_time: bool) -> Reading {
     let groups = &inside.groups;
     let needs_proc =
         groups.memory.is_none() || groups.processes.is_none() || (wants_cpu_time && groups.cpu_time.is_none());
-    let mut reading = if needs_proc { from_proc(&inside.proc) } else { Reading::default() };
+    let mut reading = if needs_proc { from_proc(inside) } else { Reading::default() };
     if inside.other_kernel.is_some() {
         // These threads are another kernel's own.
         reading.threads = 0;
@@ -56,18 +56,20 @@ fn counters(group: &Group, file: &str, names: &[&str]) -> u64 {
 }
 
 /// The pids in the sandbox, as its own processes number them.
-fn pids(proc: &Beneath) -> impl Iterator<Item = u32> + use<> {
-    proc.entries(Path::new("")).into_iter().flatten().filter_map(|(name, _)| name.to_str()?.parse().ok())
+fn pids(inside: &Inside) -> impl Iterator<Item = u32> {
+    let all =
+        inside.proc.entries(Path::new("")).into_iter().flatten().filter_map(|(name, _)| name.to_str()?.parse().ok());
+    all.filter(|pid| *pid == inside.first_process() || inside.has_process(*pid))
 }
 
 fn proc_text(proc: &Beneath, pid: u32, file: &str) -> String {
     String::from_utf8_lossy(&proc.read(Path::new(&format!("{pid}/{file}")), 16 << 10).unwrap_or_default()).into_owned()
 }
 
-fn from_proc(proc: &Beneath) -> Reading {
+fn from_proc(inside: &Inside) -> Reading {
     let (mut reading, mut ticks) = (Reading::default(), 0);
-    for pid in pids(proc) {
-        let stat = proc_text(proc, pid, "stat");
+    for pid in pids(inside) {
+        let stat = proc_text(&inside.proc, pid, "stat");
         let fields: Vec<u64> =
             stat.rsplit(')').next().unwrap_or_default().split(' ').map(|field| field.parse().unwrap_or(0)).collect();
         let (Some([user, system, children_user, children_system]), Some(threads), Some(pages)) =
@@ -76,8 +78,8 @@ fn from_proc(proc: &Beneath) -> Reading {
             continue;
         };
         ticks += children_user + children_system;
-        // Pid 1 is ours, and only the time of those that it reaped is the tests'.
-        if pid != 1 {
+        // The first process is ours, and only the time of those that it reaped is the tests'.
+        if pid != inside.first_process() {
             ticks += user + system;
             reading.threads += threads;
             reading.memory += pages * rustix::param::page_size() as u64;
@@ -88,8 +90,8 @@ fn from_proc(proc: &Beneath) -> Reading {
 }
 
 /// The quick reading from `/proc` counts a shared page once for each process. This slow one counts it once.
-pub fn proportional_memory(proc: &Beneath) -> u64 {
-    pids(proc)
-        .map(|pid| sum_of_counters(&proc_text(proc, pid, "smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:"]) << 10)
+pub fn proportional_memory(inside: &Inside) -> u64 {
+    pids(inside)
+        .map(|pid| sum_of_counters(&proc_text(&inside.proc, pid, "smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:"]) << 10)
         .sum()
 }

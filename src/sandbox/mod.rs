@@ -8,6 +8,7 @@ mod git;
 mod image;
 mod jail;
 pub mod keep;
+mod landlock;
 pub mod meter;
 pub mod network;
 mod programs;

@@ -41,7 +41,7 @@ class Job:
         for folder in ("/home", "/tmp", "/var/tmp"):
             empty(folder)
         SUDO_RULE.write_text("runner ALL=(ALL:ALL) NOPASSWD:ALL\n")
-        self.run_options, self.runs = list(run_options), []
+        self.run_options, self.runs, self.wrapper = list(run_options), [], []
         self.workspace, self.temp = HOME / "work/shop/shop", HOME / "work/_temp"
         self.write("README.md", "shop\n")
         self.git("init", "-q", "--initial-branch=main", "--template=")
@@ -108,6 +108,10 @@ class Job:
         self.git("add", "--force", *paths)
         self.git("commit", "-q", "-m", "Change")
 
+    def enter_container(self):
+        """Every later command runs as in an unprivileged container."""
+        self.wrapper = ["/usr/bin/python3", "-IS", PROJECT / "tests/harness/container.py"]
+
     def revoke_sudo(self):
         SUDO_RULE.unlink()
 
@@ -122,7 +126,7 @@ class Job:
         subprocess.run(["chown", "-hR", f"{uid}:{uid}", HOME], stderr=subprocess.DEVNULL, check=False)
         variables = {**self.env, **(env or {})}
         process = subprocess.Popen(
-            command,
+            [*self.wrapper, *command],
             cwd=self.workspace / cwd,
             env={name: value for name, value in variables.items() if value is not None},
             user=uid,

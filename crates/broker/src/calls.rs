@@ -35,8 +35,15 @@ const TARGET: PathArgument = plain(0, Always);
 const OWN_AT: PathArgument = at(0, 1, Never);
 /// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR`, `FS_IOC_SETVERSION` and `FS_IOC_ENABLE_VERITY` change a file that is open for
 /// reading. `FIOSETOWN` and `SIOCSPGRP` aim signals.
-const REFUSED_IOCTLS: &[(u32, u32)] =
-    &[(1, 0x4008_6602), (1, 0x401c_5820), (1, 0x4008_7602), (1, 0x4008_6604), (1, 0x4080_6685), (1, 0x8901), (1, 0x8902)];
+const REFUSED_IOCTLS: &[(u32, u32)] = &[
+    (1, 0x4008_6602),
+    (1, 0x401c_5820),
+    (1, 0x4008_7602),
+    (1, 0x4008_6604),
+    (1, 0x4080_6685),
+    (1, 0x8901),
+    (1, 0x8902),
+];
 const F_SETOWN_EX: u32 = 15;
 const SO_BINDTOIFINDEX: u32 = 62;
 const NEW_LISTENER: u32 = 1 << 3;

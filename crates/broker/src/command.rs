@@ -66,7 +66,9 @@ fn ruleset(layout: &Layout) -> Result<RulesetCreated, Failure> {
     let mut ruleset = created.map_err(|_| Failure::new(Cause::Other, NEEDS_LANDLOCK))?;
     for (path, rights) in &layout.rights {
         // What has gone, or has become a link, stays closed.
-        let Ok(object) = fs::open(&**path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) else { continue };
+        let Ok(object) = fs::open(&**path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) else {
+            continue;
+        };
         let mut access = match rights {
             Rights::List => AccessFs::ReadDir.into(),
             Rights::Read => AccessFs::from_read(ABI::V3),

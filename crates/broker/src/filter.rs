@@ -25,12 +25,15 @@ fn test(condition: When, hit: sock_filter) -> Vec<sock_filter> {
     let mut steps = match condition {
         When::Every => return vec![hit],
         When::NotNull(index) => [&[argument(index)], &unless_zero[..], &[high(index)], &unless_zero].concat(),
-        When::Is(pairs) => pairs.iter().flat_map(|&(index, value)| [argument(index), jump(BPF_JEQ, value, 0, 1), hit]).collect(),
+        When::Is(pairs) => {
+            pairs.iter().flat_map(|&(index, value)| [argument(index), jump(BPF_JEQ, value, 0, 1), hit]).collect()
+        }
         When::Has(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), hit],
         When::Lacks(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 1, 0), hit],
         // With a length under 4 GiB, it must start within that of the region, which begins at a multiple of it.
         When::NearRegion => {
-            let (untagged, own) = (statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0x00ff_ffff), (region::START >> 32) as u32);
+            let (untagged, own) =
+                (statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0x00ff_ffff), (region::START >> 32) as u32);
             [&[high(1)], &unless_zero[..], &[high(0), untagged], &when(own, &[hit]), &when(own - 1, &[hit])].concat()
         }
     };

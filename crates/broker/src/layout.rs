@@ -53,7 +53,8 @@ pub struct Listing {
 impl Layout {
     /// The name that the tests have for a real path.
     pub fn as_seen(&self, real: &Path) -> PathBuf {
-        let folders = self.moved.iter().map(|(real, seen)| (real, seen.as_path())).chain([(&self.root, Path::new("/"))]);
+        let folders =
+            self.moved.iter().map(|(real, seen)| (real, seen.as_path())).chain([(&self.root, Path::new("/"))]);
         let mut inside = folders.filter_map(|(folder, seen)| Some((seen, real.strip_prefix(folder).ok()?)));
         inside.next().map_or_else(|| real.into(), |(seen, rest)| seen.components().chain(rest.components()).collect())
     }

@@ -14,10 +14,19 @@ use crate::{Aliases, Layout};
 pub enum ToBroker {
     /// The scratch folder, which it removes when this socket closes.
     Own(PathBuf),
-    Build { plan: Box<Plan>, layout: Box<Layout>, aliases: Aliases, streams: Streams, gateway: Fd },
+    Build {
+        plan: Box<Plan>,
+        layout: Box<Layout>,
+        aliases: Aliases,
+        streams: Streams,
+        gateway: Fd,
+    },
     Start,
     /// Signals every process, and kills those that remain after `grace`.
-    Stop { signal: i32, grace: Duration },
+    Stop {
+        signal: i32,
+        grace: Duration,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -61,7 +61,8 @@ impl Members {
 
     /// For an id as `kill` takes it. 0 stands for the caller or its group.
     fn check(&self, id: i32) -> Outcome {
-        let is_ours = id == 0 || if id > 0 { self.is_alive(id) } else { id.checked_neg().is_some_and(|it| self.has_group(it)) };
+        let is_ours =
+            id == 0 || if id > 0 { self.is_alive(id) } else { id.checked_neg().is_some_and(|it| self.has_group(it)) };
         if is_ours { Ok(Step::Run) } else { Err(Errno::SRCH) }
     }
 }

@@ -23,8 +23,7 @@ pub fn overlaps(address: u64, length: u64) -> bool {
 /// For a call whose first arguments are an address and a length.
 pub fn guard(call: &mut Call<'_>) -> Outcome {
     let [address, length, new_length, flags, new_address, _] = call.arguments;
-    let moves_onto = call.number == libc::SYS_mremap
-        && flags & libc::MREMAP_FIXED as u64 != 0
-        && overlaps(new_address, new_length);
+    let moves_onto =
+        call.number == libc::SYS_mremap && flags & libc::MREMAP_FIXED as u64 != 0 && overlaps(new_address, new_length);
     if overlaps(address, length) || moves_onto { Err(Errno::PERM) } else { Ok(Step::Run) }
 }

@@ -36,7 +36,9 @@ pub fn main() -> ExitCode {
 }
 
 fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
-    let ToBroker::Build { plan, layout, aliases, streams, gateway } = supervisor.receive().step("hear from the supervisor")? else {
+    let ToBroker::Build { plan, layout, aliases, streams, gateway } =
+        supervisor.receive().step("hear from the supervisor")?
+    else {
         return Err(Failure::out_of_turn());
     };
     // It makes some calls for the tests, so it has no more rights than they do.
@@ -144,7 +146,10 @@ impl Broker {
             Some(Ok(News::MayBeTraced)) => {
                 self.threads.seize_command().map_err(|error| {
                     let needs = "ptrace of its own children: `kernel.yama.ptrace_scope` below 2, and no debugger";
-                    Failure::new(Cause::Other, format!("cannot trace the command ({error}); the landlock backend needs {needs}"))
+                    Failure::new(
+                        Cause::Other,
+                        format!("cannot trace the command ({error}); the landlock backend needs {needs}"),
+                    )
                 })?;
                 self.tell_command()
             }

@@ -51,7 +51,15 @@ impl Threads {
             Treatment::Handle(handler) => Some((number, handler)),
             Treatment::Refuse(_) => None,
         });
-        Self { state, gateway, handlers: handlers.collect(), threads: HashMap::new(), command, status: None, is_ending: false }
+        Self {
+            state,
+            gateway,
+            handlers: handlers.collect(),
+            threads: HashMap::new(),
+            command,
+            status: None,
+            is_ending: false,
+        }
     }
 
     pub fn seize_command(&mut self) -> io::Result<()> {
@@ -101,7 +109,9 @@ impl Threads {
 
     fn forget(&mut self, id: i32) {
         self.state.members.remove(id);
-        if let Some(Thread { stage: Stage::Calling(_, held) | Stage::Preparing(_, held), .. }) = self.threads.remove(&id) {
+        if let Some(Thread { stage: Stage::Calling(_, held) | Stage::Preparing(_, held), .. }) =
+            self.threads.remove(&id)
+        {
             held.release(&mut self.state);
         }
     }
@@ -173,7 +183,11 @@ impl Threads {
                     held.release(&mut self.state);
                     return Err(error);
                 }
-                return Ok(if matches!(step, Step::Run) { Stage::Calling(registers, held) } else { Stage::Preparing(registers, held) });
+                return Ok(if matches!(step, Step::Run) {
+                    Stage::Calling(registers, held)
+                } else {
+                    Stage::Preparing(registers, held)
+                });
             }
             Ok(Step::Ask(question)) => {
                 held.release(&mut self.state);

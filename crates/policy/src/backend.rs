@@ -12,19 +12,38 @@ const TRANSPORTS: [&str; 8] =
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
+    /// `Namespaces` where there is a route to it, and otherwise `Landlock`.
     #[default]
+    Auto,
     Namespaces,
     Gvisor,
     Podman,
+    Landlock,
 }
 
 impl Backend {
-    pub const ALL: [Self; 3] = [Self::Namespaces, Self::Gvisor, Self::Podman];
+    pub const ALL: [Self; 5] = [Self::Auto, Self::Namespaces, Self::Gvisor, Self::Podman, Self::Landlock];
+
+    pub fn first_choice(self) -> Self {
+        if self == Self::Auto { Self::Namespaces } else { self }
+    }
+
+    /// Whether it never contains less than `other` does.
+    pub(super) fn is_within(self, other: Self) -> bool {
+        match other {
+            Self::Landlock => true,
+            Self::Auto => self != Self::Landlock,
+            Self::Namespaces => !matches!(self, Self::Auto | Self::Landlock),
+            Self::Gvisor | Self::Podman => self == other,
+        }
+    }
 }
 
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Landlock => "landlock",
             Self::Namespaces => "namespaces",
             Self::Gvisor => "gvisor",
             Self::Podman => "podman",

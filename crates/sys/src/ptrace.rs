@@ -165,7 +165,8 @@ impl Registers {
     /// At a signal. A traced thread is woken even by one that it ignores, which must not end its call with `EINTR`.
     /// arm64 has lost the call's first argument by then.
     pub fn spare_call(self, thread: i32) -> io::Result<()> {
-        let is_broken = self.number() >= 0 && self.number() != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
+        let is_broken =
+            self.number() >= 0 && self.number() != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
         if IS_X86 && is_broken { self.finish(thread, -ERESTARTNOHAND) } else { Ok(()) }
     }
 }

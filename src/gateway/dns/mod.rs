@@ -17,10 +17,9 @@ use sys::sockets::Transport;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use wire::dns::{LARGEST_QUERY, Question};
-use wire::packet;
 
 use super::Flow;
-use super::inject::Injector;
+use super::entrance::Replies;
 use super::judge::{Attempt, Judge};
 use super::proxy::Proxies;
 use super::resolver::Resolver;
@@ -34,7 +33,7 @@ pub struct Server {
     judge: Rc<Judge>,
     resolver: Rc<Resolver>,
     proxies: Rc<Proxies>,
-    injector: Rc<Injector>,
+    replies: Rc<dyn Replies>,
     decoys: Option<Arc<Decoys>>,
     searches: RefCell<Searches>,
     /// Each query that waits for the runner's resolver holds a clone.
@@ -54,16 +53,16 @@ impl Server {
         judge: Rc<Judge>,
         resolver: Rc<Resolver>,
         proxies: Rc<Proxies>,
-        injector: Rc<Injector>,
+        replies: Rc<dyn Replies>,
         decoys: Option<Arc<Decoys>>,
     ) -> Self {
-        Self { judge, resolver, proxies, injector, decoys, searches: RefCell::default(), forwarded: Rc::default() }
+        Self { judge, resolver, proxies, replies, decoys, searches: RefCell::default(), forwarded: Rc::default() }
     }
 
     pub fn serve_datagram(self: &Rc<Self>, flow: Flow, payload: &[u8]) {
         let Some(question) = Question::parse(payload) else {
             self.refuse_other_protocol(Transport::Udp, flow);
-            return self.injector.inject(flow, &packet::datagram_refusal(flow));
+            return self.replies.refuse(flow);
         };
         let answer = self.answer(Transport::Udp, flow, &question.query);
         let (server, held) = (self.clone(), self.forwarded.clone());
@@ -72,7 +71,7 @@ impl Server {
         }
         tokio::task::spawn_local(async move {
             let reply = server.reply(question, answer).await;
-            server.injector.inject(flow, &packet::datagram_reply(flow, &reply));
+            server.replies.reply(flow, &reply);
             drop(held);
         });
     }

@@ -109,9 +109,11 @@ fn in_basic(value: &[u8], swap: &mut Swap, inward: &mut Vec<Pair>) -> Option<Vec
     Some([scheme, &real].concat())
 }
 
+type Gzip = (MultiGzDecoder<Vec<u8>>, GzEncoder<Vec<u8>>);
+
 struct Echo {
     swap: Swap,
-    gzip: Option<(MultiGzDecoder<Vec<u8>>, GzEncoder<Vec<u8>>)>,
+    gzip: Option<Gzip>,
 }
 
 impl Stage for Echo {

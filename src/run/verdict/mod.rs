@@ -82,7 +82,12 @@ pub fn describe(report: &mut Report, finished: &Finished, policy: &Policy, event
     for (name, is_enforced) in own.map(|name| (name, true)).chain([kernel_audit]).chain(finished.sandbox.controls()) {
         report.controls.insert(name.into(), if is_enforced { Control::Enforced } else { Control::Unavailable });
     }
-    report.route = Some(finished.sandbox.route().name().into());
+    report.route = finished.sandbox.route().map(|route| route.name().into());
+    if let Some(backend) = finished.sandbox.backend().filter(|backend| *backend != *policy.backend) {
+        report.backend = backend.to_string();
+        let text = format!("There is no way to make namespaces here, so the tests ran under the {backend} backend.");
+        report.notes.push(Note { level: Level::Notice, text });
+    }
     report.usage = Some(Usage {
         wall_seconds: finished.wall_time.as_millis() as f64 / 1000.0,
         cpu_seconds: finished.used.cpu_time.as_millis() as f64 / 1000.0,

@@ -24,7 +24,7 @@ impl Census {
     pub fn finds_too_many_threads(&mut self) -> bool {
         let started = Instant::now();
         if started >= self.next_tally {
-            _ = self.tally.write_at(&deleted_but_open(Path::new("/proc"), false).to_ne_bytes(), 0);
+            _ = self.tally.write_at(&deleted_but_open(Path::new("/proc"), false, &|_| true).to_ne_bytes(), 0);
             self.next_tally = Instant::now() + (started.elapsed() * 50).max(BETWEEN_TALLIES);
         }
         u64::from(rustix::system::sysinfo().procs) > self.most_threads

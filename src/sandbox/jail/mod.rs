@@ -12,6 +12,7 @@ mod podman;
 mod setup;
 mod stages;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -22,15 +23,16 @@ use super::backend::{Backend, Built, Request};
 use super::image::Image;
 pub use gvisor::Runsc;
 use identities::Subordinate;
-use own_program::OwnProgram;
+pub use own_program::OwnProgram;
 pub use podman::Podman;
-pub use setup::this_program;
+pub use setup::{readable, this_program};
 
 const HOW_TO_GRANT: &str = "The sandbox needs one of these:
   - root with CAP_SYS_ADMIN and CAP_NET_ADMIN: in a container job add `options: --privileged`, in a pod \
 `securityContext.privileged: true`
   - passwordless sudo for this user (--elevate auto or sudo)
-  - unprivileged user namespaces: on Ubuntu 24.04 and later, an AppArmor profile that grants `userns` to this program";
+  - unprivileged user namespaces: on Ubuntu 24.04 and later, an AppArmor profile that grants `userns` to this program
+  - with none of those, --backend landlock, on Linux 5.19 or later";
 
 pub trait Runtime {
     fn image(&self) -> Option<&Image> {
@@ -60,11 +62,17 @@ pub struct Jail {
     routes: Vec<Route>,
     parent_groups: Groups,
     runtime: Option<(Box<dyn Runtime>, OwnProgram)>,
+    with_no_route: Option<Box<dyn Backend>>,
 }
 
 impl Jail {
     pub fn new(routes: Vec<Route>, parent_groups: Groups) -> Self {
-        Self { routes, parent_groups, runtime: None }
+        Self { routes, parent_groups, runtime: None, with_no_route: None }
+    }
+
+    /// The other backend must take the same plan. Whoever asks for sudo alone does not mean to do without privilege.
+    pub fn or_with_no_route(self, other: impl Backend + 'static) -> Self {
+        Self { with_no_route: self.routes.contains(&Route::Rootless).then(|| Box::new(other) as _), ..self }
     }
 
     pub fn with_runtime(self, runtime: impl Runtime + 'static) -> Result<Self, Failure> {
@@ -74,9 +82,9 @@ impl Jail {
 
     /// Every route gives the same isolation, so trying the next weakens nothing.
     async fn build_on_first_route(&self, request: Request<'_>) -> Result<Built, Failure> {
-        let mut refusals = String::new();
+        let (mut refusals, had_namespaces) = (String::new(), Cell::new(false));
         for &route in &self.routes {
-            match self.build_on(route, &request).await {
+            match self.build_on(route, &request, &had_namespaces).await {
                 Err(Failure { cause: Cause::Privilege, text }) => {
                     tracing::debug!("the {} route does not work: {text}", route.name());
                     refusals += &format!("\n  {}: {text}", route.name());
@@ -84,10 +92,24 @@ impl Jail {
                 outcome => return outcome.inspect(|_| tracing::debug!("took the {} route", route.name())),
             }
         }
+        // A route that gave namespaces and failed later is a fault to mend, and no reason for less isolation.
+        if let Some(other) = self.with_no_route.as_ref().filter(|_| !had_namespaces.get()) {
+            match other.build(request).await {
+                Err(Failure { cause: Cause::Privilege | Cause::Other, text }) => {
+                    refusals += &format!("\n  landlock: {text}")
+                }
+                outcome => return outcome,
+            }
+        }
         Err(Failure::new(Cause::Privilege, format!("no sandbox can be built here.{refusals}\n{HOW_TO_GRANT}")))
     }
 
-    async fn build_on(&self, route: Route, request: &Request<'_>) -> Result<Built, Failure> {
+    async fn build_on(
+        &self,
+        route: Route,
+        request: &Request<'_>,
+        had_namespaces: &Cell<bool>,
+    ) -> Result<Built, Failure> {
         let parent_groups = self.parent_groups.clone();
         let image = self.image().map(|image| image.layers.clone());
         let mut spec = Spec { route, plan: request.plan.clone(), parent_groups, image, runtime: None };
@@ -100,7 +122,7 @@ impl Jail {
             spec.plan.mounts.extend(program.mounts());
             spec.runtime = Some(protocol::Runtime { needs_extra_ids: extra_ids.is_some(), ..described });
         }
-        stages::build(spec, extra_ids, request).await
+        stages::build(spec, extra_ids, request, had_namespaces).await
     }
 }
 
@@ -130,15 +152,10 @@ impl Backend for Jail {
     }
 
     fn show_this_program(&self, mounts: &mut Vec<Mount>) -> Result<Vec<OsString>, Failure> {
-        let words = match &self.runtime {
-            Some((_, shown)) => shown.command_line(),
-            None => {
-                let program = OwnProgram::find(self.image().is_some()).step("find this program's files")?;
-                mounts.extend(program.mounts());
-                program.command_line()
-            }
-        };
-        Ok(words.into_iter().map(OsString::from).collect())
+        match &self.runtime {
+            Some((_, shown)) => Ok(shown.command_line().into_iter().map(OsString::from).collect()),
+            None => Ok(OwnProgram::find(false).step("find this program's files")?.show(mounts)),
+        }
     }
 
     fn build<'a>(&'a self, request: Request<'a>) -> LocalBoxFuture<'a, Result<Built, Failure>> {

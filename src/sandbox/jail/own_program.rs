@@ -1,5 +1,6 @@
 //! This program, shown in the file view so that a runtime or the sandbox can start it.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,12 @@ impl OwnProgram {
         let libraries = self.libraries.iter().map(|(name, real)| (Path::new(LIBRARIES).join(name), real));
         let files = libraries.chain([(PROGRAM.into(), &self.path)]);
         files.map(|(path, real)| Mount { path, content: Content::Moved(real.clone()), optional: false })
+    }
+
+    /// Returns the words that start it.
+    pub fn show(&self, mounts: &mut Vec<Mount>) -> Vec<OsString> {
+        mounts.extend(self.mounts());
+        self.command_line().into_iter().map(OsString::from).collect()
     }
 
     pub fn command_line(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The supervisor's side of the talk with the setup stage and with init.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -37,7 +38,12 @@ struct Stages {
     leftovers: Leftovers,
 }
 
-pub async fn build(spec: Spec, extra_ids: Option<&Subordinate>, request: &Request<'_>) -> Result<Built, Failure> {
+pub async fn build(
+    spec: Spec,
+    extra_ids: Option<&Subordinate>,
+    request: &Request<'_>,
+    had_namespaces: &Cell<bool>,
+) -> Result<Built, Failure> {
     let (plan, mut stages) = (request.plan, Stages::spawn(spec, request.streams).await?);
     if let Some(ids) = extra_ids {
         let FromSetup::NeedsIds = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
@@ -45,6 +51,7 @@ pub async fn build(spec: Spec, extra_ids: Option<&Subordinate>, request: &Reques
         stages.setup.send(&ToSetup::IdsMapped)?;
     }
     let FromSetup::Network(sockets) = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
+    had_namespaces.set(true);
     let Network { wiring, probes, firewall, warning } = network::set_up(sockets, request.near_networks).await?;
     stages.tell_init(&ToInit::NetworkReady);
     let FromSetup::Ready { groups, tracer } = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
@@ -60,6 +67,7 @@ pub async fn build(spec: Spec, extra_ids: Option<&Subordinate>, request: &Reques
         built_at: SystemTime::now(),
         proc: view.proc.0.into(),
         other_kernel: view.other_kernel,
+        brokered: None,
         groups,
         skipped: view.skipped,
         tracer,
@@ -172,8 +180,8 @@ impl Sandbox for Jailed {
         certain.map(|name| (name, true)).chain(caps).collect()
     }
 
-    fn route(&self) -> Route {
-        self.stages.setup.route
+    fn route(&self) -> Option<Route> {
+        Some(self.stages.setup.route)
     }
 
     fn inside(&self) -> &Arc<Inside> {

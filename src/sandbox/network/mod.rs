@@ -16,7 +16,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use protocol::{Cause, Failure, Fd, NetworkSockets, Step};
 use socket2::Socket;
 
-use crate::wiring::{self, MARK_INJECTED, OWN_V4, OWN_V6, Probes, Wiring};
+use crate::wiring::{self, MARK_INJECTED, OWN_V4, OWN_V6, Packets, Probes, Wiring};
 pub use devices::{Devices, means_no_ipv6};
 use firewall::{DATAGRAM_PORTS, LISTENER_PORT};
 
@@ -57,14 +57,14 @@ pub async fn set_up(sockets: NetworkSockets, near: &[&str]) -> Result<Network, F
     for raw in [&raw_v4].into_iter().chain(&raw_v6) {
         setsockopt(raw, sockopt::Mark, &MARK_INJECTED).step("open the gateway's raw socket")?;
     }
-    let asker = wiring::asker(asker.0).step("open the observers' sockets")?;
+    let asker = wiring::asker(asker.0, "").step("open the observers' sockets")?;
     firewall::load(&firewall, near, has_ipv6)?;
 
     let (queues, datagrams) = (queues.map(|it| it.0), datagrams.map(|it| it.0));
     let raw_v6 = raw_v6.filter(|_| has_ipv6).map(|it| it.0);
     Ok(Network {
-        wiring: Wiring { queues, datagrams, listener: listener.0, raw_v4: raw_v4.0, raw_v6 },
-        probes: Probes { diagnostics: diagnostics.0, asker },
+        wiring: Wiring::Packets(Packets { queues, datagrams, listener: listener.0, raw_v4: raw_v4.0, raw_v6 }),
+        probes: Probes { diagnostics: diagnostics.0, asker, rendezvous: None },
         firewall: firewall.0,
         warning,
     })

@@ -15,6 +15,7 @@ use protocol::{Blank, Blanks, Cover, FileVersion};
 
 use super::git::{Commit, Repository};
 use crate::secrets::files::{Found, Search, Secret};
+pub use queue::Queue;
 
 /// Cleaning copies the file, so a larger one that is no code is hidden.
 const LARGEST_CLEANED: u64 = 256 << 20;

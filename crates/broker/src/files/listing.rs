@@ -13,7 +13,8 @@ const NAME_AT: usize = 19;
 pub fn list(call: &mut Call<'_>) -> Outcome {
     let Ok(folder) = call.descriptor_path(call.int(0)).read_link() else { return Ok(Step::Run) };
     let is_proc = folder == Path::new("/proc");
-    let Some(listing) = call.state.view.listings.get(folder.as_os_str()).cloned().or(is_proc.then(Default::default)) else {
+    let Some(listing) = call.state.view.listings.get(folder.as_os_str()).cloned().or(is_proc.then(Default::default))
+    else {
         return Ok(Step::Run);
     };
     // They go after the first batch of real entries.

@@ -40,17 +40,24 @@ pub fn set_mode(call: &mut Call<'_>, path: Option<PathArgument>, mode: usize) ->
 }
 
 pub fn set_owner(call: &mut Call<'_>, path: Option<PathArgument>, owner: usize) -> Outcome {
-    let [owner, group] = [owner, owner + 1].map(|index| Some(call.int(index)).filter(|id| *id != -1).map(|id| id as u32));
-    fs::chownat(own_object(call, path)?, "", owner.map(Uid::from_raw), group.map(Gid::from_raw), AtFlags::EMPTY_PATH).map(done)
+    let [owner, group] =
+        [owner, owner + 1].map(|index| Some(call.int(index)).filter(|id| *id != -1).map(|id| id as u32));
+    fs::chownat(own_object(call, path)?, "", owner.map(Uid::from_raw), group.map(Gid::from_raw), AtFlags::EMPTY_PATH)
+        .map(done)
 }
 
 /// `unit` is the nanoseconds in a unit of the fractions, if the times have those.
 pub fn set_times(call: &mut Call<'_>, path: PathArgument, times: usize, unit: Option<i64>) -> Outcome {
-    let time = |seconds: u64, fraction: u64| Timespec { tv_sec: seconds as i64, tv_nsec: (fraction as i64).saturating_mul(unit.unwrap_or(0)) };
+    let time = |seconds: u64, fraction: u64| Timespec {
+        tv_sec: seconds as i64,
+        tv_nsec: (fraction as i64).saturating_mul(unit.unwrap_or(0)),
+    };
     let [last_access, last_modification] = match (call.arguments[times], unit) {
         (0, _) => [Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW }; 2],
         (address, None) => call.memory.words(address)?.map(|seconds| time(seconds, 0)),
-        (address, Some(_)) => call.memory.words(address).map(|[one, two, three, four]| [time(one, two), time(three, four)])?,
+        (address, Some(_)) => {
+            call.memory.words(address).map(|[one, two, three, four]| [time(one, two), time(three, four)])?
+        }
     };
     let times = Timestamps { last_access, last_modification };
     fs::utimensat(fs::CWD, path_of(&own_object(call, Some(path))?), &times, AtFlags::empty()).map(done)

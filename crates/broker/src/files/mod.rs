@@ -99,7 +99,9 @@ pub fn look(call: &mut Call<'_>, path: PathArgument) -> Outcome {
 /// The kernel's answer would leave Landlock out.
 pub fn access(call: &mut Call<'_>, path: PathArgument, mode: i32) -> Outcome {
     let located = path.redirect(call)?;
-    if mode & libc::W_OK != 0 && located.is_some_and(|it| it.kind == Kind::Plain && call.state.view.is_read_only(&it.real)) {
+    if mode & libc::W_OK != 0
+        && located.is_some_and(|it| it.kind == Kind::Plain && call.state.view.is_read_only(&it.real))
+    {
         call.on_success(|_, _, _| Err(Errno::ROFS));
     }
     Ok(Step::Run)
@@ -117,7 +119,9 @@ pub fn change(call: &mut Call<'_>, paths: &[PathArgument]) -> Outcome {
 fn explain_refusal(call: &mut Call<'_>, located: &Located) {
     if located.kind == Kind::Plain && call.state.view.is_read_only(&located.real) {
         let is_refusal = |result: i64| result == -i64::from(libc::EACCES);
-        call.held.finish.push(Box::new(move |_, _, result| if is_refusal(result) { Err(Errno::ROFS) } else { Ok(Some(result)) }));
+        call.held
+            .finish
+            .push(Box::new(move |_, _, result| if is_refusal(result) { Err(Errno::ROFS) } else { Ok(Some(result)) }));
     }
 }
 
@@ -128,7 +132,8 @@ pub fn open(call: &mut Call<'_>, path: PathArgument, flags: i32) -> Outcome {
     if !has(libc::O_PATH) && !writes && (mode != libc::O_RDONLY || has(libc::O_TRUNC)) {
         return Err(Errno::ACCESS);
     }
-    let follow = if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
+    let follow =
+        if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
     let Some(located) = PathArgument { follow, ..path }.redirect(call)? else { return Ok(Step::Run) };
     if writes || has(libc::O_CREAT) {
         explain_refusal(call, &located);

@@ -46,7 +46,8 @@ struct Walk {
 impl View {
     pub fn new(mut layout: Layout) -> Self {
         let (places, listings) = (layout.places.drain(..).collect(), layout.listings.drain(..).collect());
-        let writable = layout.rights.drain(..).filter(|(_, rights)| *rights == Rights::All).map(|(path, _)| path.into());
+        let writable =
+            layout.rights.drain(..).filter(|(_, rights)| *rights == Rights::All).map(|(path, _)| path.into());
         Self { writable: writable.collect(), layout, places, listings }
     }
 
@@ -106,7 +107,13 @@ impl View {
     }
 
     /// Takes parts from `left` for as long as they exist.
-    fn follow(&self, walk: &mut Walk, left: &mut VecDeque<OsString>, follows: bool, (thread, members): (i32, &mut Members)) -> Result<Kind> {
+    fn follow(
+        &self,
+        walk: &mut Walk,
+        left: &mut VecDeque<OsString>,
+        follows: bool,
+        (thread, members): (i32, &mut Members),
+    ) -> Result<Kind> {
         let mut links = 0;
         while let Some(part) = left.pop_front() {
             if part == ".." {
@@ -126,7 +133,9 @@ impl View {
                 _ => real.read_link(),
             };
             let target: PathBuf = match target {
-                Ok(_) if process_in(&walk.seen).is_some() => return kind_of(&walk.seen, members).and(Ok(Kind::ThroughProc)),
+                Ok(_) if process_in(&walk.seen).is_some() => {
+                    return kind_of(&walk.seen, members).and(Ok(Kind::ThroughProc));
+                }
                 Ok(target) => target,
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
                 Err(_) => break,

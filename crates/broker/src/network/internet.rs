@@ -133,7 +133,11 @@ pub(super) fn route(call: &mut Call<'_>, to: SocketAddr, is_wide: bool, purpose:
         return Ok(Routed::First(Step::Ask(Question { thread, pid, descriptor: call.int(0), inode, transport, to })));
     };
     let may_be_refused = purpose == Purpose::Connect && to.port() != DNS;
-    may_be_refused.then(|| share_first(call, inode)).transpose()?.flatten().map_or(there(outlet), |step| Ok(Routed::First(step)))
+    may_be_refused
+        .then(|| share_first(call, inode))
+        .transpose()?
+        .flatten()
+        .map_or(there(outlet), |step| Ok(Routed::First(step)))
 }
 
 pub fn set_option(call: &mut Call<'_>) -> Outcome {

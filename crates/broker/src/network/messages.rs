@@ -23,7 +23,9 @@ pub fn send_messages(call: &mut Call<'_>) -> Outcome {
     let step = send(call, flags)?;
     if matches!(step, Step::Run) {
         (call.number, call.arguments[2]) = (libc::SYS_sendmsg, flags as u32 as u64);
-        call.on_success(move |_, memory, sent| memory.write(messages + HEADER_BYTES, &(sent as u32).to_ne_bytes()).map(|()| 1));
+        call.on_success(move |_, memory, sent| {
+            memory.write(messages + HEADER_BYTES, &(sent as u32).to_ne_bytes()).map(|()| 1)
+        });
     }
     Ok(step)
 }
@@ -68,7 +70,9 @@ fn without_routing(mut control: &[u8]) -> Result<Vec<u8>> {
 mod tests {
     #[test]
     fn only_the_options_of_ip_go() {
-        let message = |level: i32| [&20u64.to_ne_bytes()[..], &level.to_ne_bytes(), &[1, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0]].concat();
+        let message = |level: i32| {
+            [&20u64.to_ne_bytes()[..], &level.to_ne_bytes(), &[1, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0]].concat()
+        };
         let all = [libc::SOL_IP, libc::SOL_SOCKET, libc::SOL_IPV6].map(message).concat();
         assert_eq!(super::without_routing(&all), Ok(message(libc::SOL_SOCKET)));
         assert!(super::without_routing(&all[..40]).is_err() && super::without_routing(&[0; 16]).is_err());

@@ -31,12 +31,15 @@ impl Buffer {
         }
         let seen = match Address::parse(&memory.read(self.address, length)?) {
             Ok(Address::Internet { at, is_wide }) => {
-                let alias = network.aliases.meaning(at.ip()).map(|address| SocketAddr::new(own.unwrap_or(address), at.port()));
+                let alias =
+                    network.aliases.meaning(at.ip()).map(|address| SocketAddr::new(own.unwrap_or(address), at.port()));
                 let seen = alias.or_else(|| network.targets.get(&at.ip()).copied());
                 seen.filter(|seen| is_wide || seen.is_ipv4()).map(|at| Address::Internet { at, is_wide })
             }
             Ok(Address::Path(path)) => network.unix_names.get(&path).cloned().map(Address::Path),
-            Ok(Address::Abstract(name)) => name.strip_prefix(network.aliases.prefix().as_bytes()).map(|it| Address::Abstract(it.into())),
+            Ok(Address::Abstract(name)) => {
+                name.strip_prefix(network.aliases.prefix().as_bytes()).map(|it| Address::Abstract(it.into()))
+            }
             _ => None,
         };
         let Some(Ok(bytes)) = seen.map(|seen| seen.encode()) else { return Ok(()) };
@@ -65,7 +68,8 @@ pub fn peer_name(call: &mut Call<'_>, index: usize) -> Outcome {
 
 /// For `recvmsg` and `recvmmsg`.
 pub fn senders(call: &mut Call<'_>, count: u32) -> Outcome {
-    let headers = (0..count.min(MOST_MESSAGES)).map(|index| call.arguments[1].wrapping_add(u64::from(index) * (HEADER_BYTES + 8)));
+    let headers = (0..count.min(MOST_MESSAGES))
+        .map(|index| call.arguments[1].wrapping_add(u64::from(index) * (HEADER_BYTES + 8)));
     let buffer = |header: u64| Buffer::new(call.memory, call.memory.words::<1>(header)?[0], header.wrapping_add(8));
     let (buffers, is_one) = (headers.map(buffer).collect::<Result<Vec<_>>>()?, call.number == libc::SYS_recvmsg);
     if buffers.iter().any(|buffer| buffer.address != 0) {

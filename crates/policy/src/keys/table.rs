@@ -600,11 +600,12 @@ keys!(
     },
     Backend = Declaration {
         path: "backend",
-        about: "The boundary that the tests run behind. Default: namespaces.",
+        about: "The boundary that the tests run behind. Default: auto, which is namespaces where those can be made, else landlock.",
         option: Flag {
             name: "backend",
             value_name: "NAME",
-            help: "The boundary that the tests run behind: namespaces, gvisor or podman [default: namespaces]",
+            help: "The boundary that the tests run behind: namespaces, gvisor, podman, landlock, or auto for \
+                namespaces where those can be made and else landlock [default: auto]",
             heading: Some("Backend"),
             group: Group::Run,
         },

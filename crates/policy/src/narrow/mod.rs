@@ -9,7 +9,7 @@ use std::fmt::Display;
 use super::error::{Invalid, PolicyError};
 use super::keys::Narrow;
 use super::overlap::{common, paths_cover};
-use super::{Backend, Globs, Key, Origin, Policy, Setting};
+use super::{Globs, Key, Origin, Policy, Setting};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Widening {
@@ -63,8 +63,7 @@ pub(super) fn narrow(
 
 /// What `new` allows and `old` does not.
 pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Widening>, PolicyError> {
-    // No backend contains less than the default one.
-    narrow(&mut new.clone(), old, &|key| key != Key::Backend || *old.backend != Backend::Namespaces)
+    narrow(&mut new.clone(), old, &|key| key != Key::Backend || !new.backend.is_within(*old.backend))
 }
 
 impl Narrowing<'_> {

@@ -78,10 +78,13 @@ impl Narrowing<'_> {
         *own = bound.to_vec();
     }
 
-    /// A bound that names a backend decides it, and with that whether there can be an image.
+    /// A bound that needs privilege decides the backend, and with that whether there can be an image.
     pub fn backend(&mut self, own: &mut Policy, bound: &Policy) {
-        if bound.backend.origin == Origin::Default {
+        if matches!(*bound.backend, Backend::Auto | Backend::Landlock) && own.backend.is_within(*bound.backend) {
             return;
+        }
+        if *own.backend == Backend::Auto {
+            own.backend.origin = Origin::Default;
         }
         self.ranked(&mut own.backend, &bound.backend, &[]);
         if let Some(Setting { value, origin }) = own.image.take_if(|_| *own.backend != Backend::Podman) {

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
 use rustix::net::SendFlags;
+use wire::packet;
 
-use super::Flow;
+use super::{Flow, Replies};
 use crate::trace::OrTrace;
 
 pub struct Injector {
@@ -24,5 +25,15 @@ impl Injector {
             rustix::net::sendto(socket, packet, SendFlags::DONTWAIT, &SocketAddr::new(flow.from.ip(), 0))
                 .or_trace(format_args!("send the sandbox a packet from {}", flow.to));
         }
+    }
+}
+
+impl Replies for Injector {
+    fn reply(&self, flow: Flow, payload: &[u8]) {
+        self.inject(flow, &packet::datagram_reply(flow, payload));
+    }
+
+    fn refuse(&self, flow: Flow) {
+        self.inject(flow, &packet::datagram_refusal(flow));
     }
 }
