@@ -94,14 +94,15 @@ impl Builder<'_> {
             Content::File => self.show(path, Some(Rights::Read)),
             Content::Socket => self.show(path, None).map(|()| self.layout.sockets.push(path.clone())),
             Content::Moved(real) => {
-                self.write(path, "")?;
+                self.write(path, b"")?;
                 self.places.remove(path);
                 self.layout.places.push((path.into(), Place::At(real.into())));
                 self.layout.rights.push((real.into(), Rights::Read));
                 Ok(())
             }
             Content::Link(target) => self.link(path, target),
-            Content::Text(text) => self.write(path, text),
+            Content::Text(text) => self.write(path, text.as_bytes()),
+            Content::Bytes(bytes) => self.write(path, bytes),
             // The supervisor finds these by their names.
             Content::Fresh { name, mode } if path.starts_with(hooks::FOLDER) => {
                 self.set_apart(path, name, *mode, Rights::All)
@@ -167,10 +168,10 @@ impl Builder<'_> {
         Ok(fs::fchmod(&file, Mode::from_raw_mode(mode & 0o777)).map(|()| file.into())?)
     }
 
-    fn write(&mut self, path: &Path, text: &str) -> io::Result<()> {
+    fn write(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let real = path.symlink_metadata().ok().filter(|real| real.is_file());
-        let mode = real.map_or(if text.starts_with("#!") { 0o755 } else { 0o644 }, |real| real.mode() | 0o400);
-        self.create(path, mode)?.write_all(text.as_bytes())
+        let mode = real.map_or(if bytes.starts_with(b"#!") { 0o755 } else { 0o644 }, |real| real.mode() | 0o400);
+        self.create(path, mode)?.write_all(bytes)
     }
 
     fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
@@ -200,7 +201,8 @@ impl Builder<'_> {
         let path = folder.join(inner);
         match cover {
             Cover::Hidden => self.hide(&path),
-            Cover::Text(text) => self.write(&path, text)?,
+            Cover::Text(text) => self.write(&path, text.as_bytes())?,
+            Cover::Bytes(bytes) => self.write(&path, bytes)?,
             Cover::Blanked(blanks) => match Beneath::open(folder).and_then(|folder| folder.file(inner)) {
                 Ok(real) if !blanks.copy(&real, &self.create(&path, real.metadata()?.mode() | 0o400)?)? => {
                     self.own(&path, false)
