@@ -38,6 +38,10 @@ pub struct Outcomes {
     pub failed: u64,
     pub skipped: u64,
     pub failures: Vec<Finding>,
+    /// The tests among the passed that needed a retry.
+    pub flaky: BTreeSet<String>,
+    /// The tests among the failed whose retry could still be told from another test.
+    pub(super) failed_tests: BTreeSet<String>,
     /// The files in which a test began, relative to the repository's root.
     pub files: BTreeSet<String>,
     /// Those of all tests, skipped or not, and the scripts that Python and Node ran.
@@ -62,7 +66,7 @@ pub struct Outcomes {
 impl From<Outcome> for TestState {
     fn from(outcome: Outcome) -> Self {
         match outcome {
-            Outcome::Passed => Self::Passed,
+            Outcome::Passed | Outcome::Flaky => Self::Passed,
             Outcome::Failed => Self::Failed,
             Outcome::Skipped => Self::Skipped,
         }
@@ -122,12 +126,35 @@ impl Outcomes {
         }
     }
 
+    /// Takes back the failure of a test that was tried again. Returns whether there was one.
+    pub(super) fn retried(&mut self, test: &str) -> bool {
+        let had_failed = self.failed_tests.remove(test);
+        if had_failed {
+            self.failed -= 1;
+            let listed = self.failures.iter().rposition(|failure| failure.subject == test);
+            listed.into_iter().for_each(|position| _ = self.failures.remove(position));
+        }
+        had_failed
+    }
+
     /// `failure` gives the culprit and the redacted message.
-    pub(super) fn count(&mut self, outcome: Outcome, failure: impl FnOnce() -> (Culprit, String)) {
+    pub(super) fn count(
+        &mut self,
+        outcome: Outcome,
+        test: Option<String>,
+        failure: impl FnOnce() -> (Culprit, String),
+    ) {
         match outcome {
             Outcome::Passed => self.passed += 1,
+            Outcome::Flaky => {
+                self.passed += 1;
+                self.flaky.extend(test.filter(|_| self.flaky.len() < MOST_FILES));
+            }
             Outcome::Skipped => self.skipped += 1,
-            Outcome::Failed => self.failed += 1,
+            Outcome::Failed => {
+                self.failed += 1;
+                self.failed_tests.extend(test.filter(|_| self.failed_tests.len() < MOST_FILES));
+            }
         }
         if outcome == Outcome::Failed && self.failures.len() < MOST_FAILURES_LISTED {
             let (culprit, message) = failure();

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use policy::Key;
 use policy::finding::{Culprit, Finding, PolicyFix, Rule};
-use wire::journal::{Message, Origin, Place, What};
+use wire::journal::{Message, Origin, Outcome, Place, What};
 
 use super::connections::{self, Sender};
 use super::outcomes::{Miss, Skip};
@@ -41,15 +41,22 @@ impl Attribution {
                 if !*is_inner && self.running.borrow().len() < MOST_RUNNING {
                     self.running.borrow_mut().insert(identity());
                 }
-                self.log_test(&origin, TestState::Started);
+                self.log_test(&origin, TestState::Started, false);
                 self.claims.borrow_mut().void(pid);
                 self.home(&origin).into_iter().for_each(|file| self.outcomes.borrow_mut().began_in(file));
             }
             What::Stop => _ = self.running.borrow_mut().remove(&identity()),
-            What::End { outcome, message } => {
+            What::End { outcome, message, is_retry } => {
                 self.running.borrow_mut().remove(&identity());
                 self.outcomes.borrow_mut().place(self.home(&origin));
-                self.log_test(&origin, (*outcome).into());
+                let test = (*is_retry || matches!(outcome, Outcome::Flaky | Outcome::Failed))
+                    .then(|| self.checked(&origin).test)
+                    .flatten();
+                let had_failed = *is_retry && test.as_ref().is_some_and(|it| self.outcomes.borrow_mut().retried(it));
+                if had_failed && *outcome == Outcome::Passed {
+                    *outcome = Outcome::Flaky;
+                }
+                self.log_test(&origin, (*outcome).into(), *outcome == Outcome::Flaky);
                 self.claims.borrow_mut().void(pid);
                 self.claims.borrow_mut().test_ended(pid, &origin);
                 let message = message.take().unwrap_or_default();
@@ -59,7 +66,7 @@ impl Attribution {
                         self.recorder.redact(&message).into_owned(),
                     )
                 };
-                self.outcomes.borrow_mut().count(*outcome, failure);
+                self.outcomes.borrow_mut().count(*outcome, test, failure);
             }
             What::Request { ends, fd, inode, is_multiplexed } => {
                 let Some(key) = connections::Key::of(ends) else { return };
@@ -103,12 +110,12 @@ impl Attribution {
         }
     }
 
-    fn log_test(&self, origin: &Origin, outcome: TestState) {
+    fn log_test(&self, origin: &Origin, outcome: TestState, flaky: bool) {
         let Some(name) = &origin.test else { return };
         let file = origin.test_file.as_deref().and_then(|path| self.in_repository(path));
         let file = file.as_deref().map(|file| self.recorder.redact(file));
         let test = file.as_ref().map_or_else(|| name.clone(), |file| format!("{file}::{name}"));
-        self.recorder.event(&Event::Test { test: &test, file: file.as_deref(), outcome });
+        self.recorder.event(&Event::Test { test: &test, file: file.as_deref(), outcome, flaky });
     }
 
     fn report_secret_read(&self, name: &str, culprit: Culprit) {

@@ -119,6 +119,8 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         file: Option<&'a str>,
         outcome: TestState,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        flaky: bool,
     },
     /// Marks where detail is missing.
     Dropped {

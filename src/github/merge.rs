@@ -88,11 +88,8 @@ fn combine(mut all: Report, next: Report) -> Report {
         (all.backend, all.route, all.started) = (next.backend, next.route, next.started);
     }
     all.error = either(all.error, next.error, |a, b| if a.contains(&b) { a } else { format!("{a}\n{b}") });
-    all.tests = either(all.tests, next.tests, |a, b| Counts {
-        passed: a.passed.saturating_add(b.passed),
-        failed: a.failed.saturating_add(b.failed),
-        skipped: a.skipped.saturating_add(b.skipped),
-    });
+    all.tests = either(all.tests, next.tests, Counts::plus);
+    all.flaky_tests = union(all.flaky_tests, next.flaky_tests);
     // Shards run side by side.
     all.usage = either(all.usage, next.usage, |a, b| Usage {
         wall_seconds: a.wall_seconds.max(b.wall_seconds),

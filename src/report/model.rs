@@ -49,6 +49,24 @@ pub struct Counts {
     /// Errors count as failures.
     pub failed: u64,
     pub skipped: u64,
+    /// Those among the passed that needed a retry.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub flaky: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Counts {
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            passed: self.passed.saturating_add(more.passed),
+            failed: self.failed.saturating_add(more.failed),
+            skipped: self.skipped.saturating_add(more.skipped),
+            flaky: self.flaky.saturating_add(more.flaky),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -146,6 +164,9 @@ pub struct Report {
     #[serde(default)]
     pub controls: BTreeMap<String, Control>,
     pub tests: Option<Counts>,
+    /// The first thousand at most.
+    #[serde(default)]
+    pub flaky_tests: Vec<String>,
     pub findings: Vec<Finding>,
     #[serde(default)]
     pub omitted: Vec<Omitted>,
@@ -200,6 +221,7 @@ impl Report {
         });
         let notes = self.notes.iter_mut().map(|note| &mut note.text);
         let names = self.removed_variables.iter_mut().chain(&mut self.hidden_files).chain(&mut self.kept_files);
+        let names = names.chain(&mut self.flaky_tests);
         let reached = self.reached.iter_mut().flat_map(|Reached { test, target, .. }| test.iter_mut().chain([target]));
         let requests = self.requests.iter_mut().flat_map(|it| it.test.iter_mut().chain([&mut it.request]));
         let reached = reached.chain(requests);

@@ -17,6 +17,8 @@ use crate::events::{Event, MOST_REACHED_LISTED, TEST_EVENTS, TestState};
 use crate::report::{self, Note, Omitted, Ran, Reached, Report, Requested, Results, Sources};
 use crate::trace::OrTrace;
 
+const MOST_FLAKY_LISTED: usize = 1000;
+
 /// Fills in all that is known even if it fails.
 pub fn assemble(
     report: &mut Report,
@@ -41,7 +43,7 @@ pub fn assemble(
         // The hooks have logged their files' tests already, perhaps under other names.
         if file.is_none_or(|file| !hooked.contains(file)) {
             let shown = file.map(|file| recorder.redact(file));
-            recorder.event(&Event::Test { test, file: shown.as_deref(), outcome: state });
+            recorder.event(&Event::Test { test, file: shown.as_deref(), outcome: state, flaky: false });
             let has_room = hooked.len() + ran.len() < record::MOST_FILES;
             ran.extend(file.filter(|_| has_room && state != TestState::Skipped).map(String::from));
         }
@@ -93,6 +95,7 @@ fn close_the_record(
     review::record_widenings(context.policy, context.places, context.recorder);
     let record = context.recorder.close();
     report.tests = results.counts;
+    report.flaky_tests = results.flaky.into_iter().take(MOST_FLAKY_LISTED).collect();
     report.findings = record.findings.into_iter().chain(results.findings).collect();
     report.findings.sort_by_key(|finding| finding.rank());
     if context.policy.has_baseline {

@@ -192,7 +192,8 @@ def test_typescript_tables_retries_and_timeouts(job, runner):
     found = places(run, "egress-denied")
     assert found.pop("late.example:80") in [(None, file, 12), (f"{file}::times out", file, 12)]
     assert found == {f"case{n}.example:80": (f"{file}::case {n}", file, 6) for n in (1, 2)}
-    assert run.report["tests"] == {"passed": 4, "failed": 1, "skipped": 0}
+    assert run.report["tests"] == {"passed": 4, "failed": 1, "skipped": 0, "flaky": 1}
+    assert run.report["flaky_tests"] == [f"{file}::flaky"]
 
 
 @pytest.mark.every_backend

@@ -135,7 +135,12 @@ def test_a_rerun_counts_once(job):
     """
     job.write("conftest.py", plugin)
     job.write("test_it.py", "tries = []\ndef test_flaky():\n    tries.append(1)\n    assert len(tries) == 2\n")
-    assert job.contain(["pytest"]).report["tests"] == {"passed": 1, "failed": 0, "skipped": 0}
+    run = job.contain(["pytest"])
+    assert run.report["tests"] == {"passed": 1, "failed": 0, "skipped": 0, "flaky": 1}
+    assert run.report["flaky_tests"] == ["test_it.py::test_flaky"]
+    assert "1 test passed (1 flaky)" in run.text
+    assert "**Flaky** (passed on a retry): `test_it.py::test_flaky`" in run.stored("summary.md")
+    assert [(event["outcome"], event.get("flaky")) for event in run.events("test")][-1] == ("passed", True)
 
 
 @pytest.mark.parametrize(

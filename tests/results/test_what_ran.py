@@ -169,4 +169,4 @@ def test_a_failure_of_plain_go_test_is_a_finding(job):
 def test_a_test_that_passes_on_a_retry_with_a_report_has_passed(job):
     job.write("test_a.py", "import os\ndef test_a(): assert os.path.exists('again')\n")
     run = contain(job, "pytest || { touch again; pytest --junitxml=junit.xml; }")
-    assert run.report["tests"] == NOTHING | {"passed": 1}
+    assert run.report["tests"] == NOTHING | {"passed": 1, "flaky": 1}

@@ -79,7 +79,13 @@ pub enum What {
     Uses { path: String },
     /// A test is over, teardown included. For a failure the origin has the failing line. A file that fails to load
     /// is a failure with no `test`. A run that a test itself starts reports no `end`, so that it is not counted.
-    End { outcome: Outcome, message: Option<String> },
+    /// `is_retry` is for a hook that could not hold an earlier try's failure back: this `end` replaces that one.
+    End {
+        outcome: Outcome,
+        message: Option<String>,
+        #[serde(default)]
+        is_retry: bool,
+    },
     /// Written before a `connect` or a first `sendto`. The last claim for a target stands until it is voided, so a
     /// hook need not repeat it. `host` is the address or the name, whichever the hook knows.
     /// `imminent` says that the call follows at once, so another thread's test ending meanwhile does not void it.
@@ -125,6 +131,8 @@ pub enum What {
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Passed,
+    /// Passed on a retry. The tries before it get no `end`.
+    Flaky,
     Failed,
     Skipped,
 }

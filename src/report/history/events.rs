@@ -36,6 +36,8 @@ enum Event {
         test: String,
         file: Option<String>,
         outcome: TestState,
+        #[serde(default)]
+        flaky: bool,
     },
     Dropped {
         of: String,
@@ -51,9 +53,10 @@ pub fn search(folder: &Path, query: &Query) -> Found {
             found.first_time = time;
         }
         match event {
-            Event::Test { test, file, outcome } if query.wants_test(&test, file.as_deref()) => {
-                let gravest = tests.entry((test, file)).or_insert(outcome);
-                *gravest = outcome.max(*gravest);
+            Event::Test { test, file, outcome, flaky } if query.wants_test(&test, file.as_deref()) => {
+                let gravest = tests.entry((test, file)).or_insert((outcome, flaky));
+                // A flaky pass replaces the failure before it.
+                *gravest = if flaky { (outcome, flaky) } else { (outcome, flaky).max(*gravest) };
             }
             Event::Dropped { of } => has_dropped |= of == TEST_EVENTS,
             _ => {}
@@ -65,7 +68,8 @@ pub fn search(folder: &Path, query: &Query) -> Found {
         Err(error) => found.gaps.push(format!("{EVENTS} cannot be read: {error}")),
     }
     found.gaps.extend(has_dropped.then(|| format!("the run had more tests than {EVENTS} has room to name")));
-    found.tests = tests.into_iter().map(|((test, file), outcome)| Test { test, file, outcome }).collect();
+    found.tests =
+        tests.into_iter().map(|((test, file), (outcome, flaky))| Test { test, file, outcome, flaky }).collect();
     found
 }
 

@@ -52,6 +52,8 @@ pub struct Test {
     pub test: String,
     pub file: Option<String>,
     pub outcome: TestState,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
 }
 
 /// Something that makes the answer incomplete.

@@ -38,7 +38,10 @@ fn rows(run: &Run) -> Vec<(&'static str, String)> {
     rows.extend(run.command.iter().map(|it| ("  command", command(it))));
     rows.extend(run.policy.iter().map(|policy| ("  policy", format!("sha256:{}", policy.sha256))));
     rows.extend(run.files.iter().map(|it| ("  file", file(it))));
-    rows.extend(run.tests.iter().map(|test| ("  test", format!("{} ({})", test.test, test.outcome.name()))));
+    for test in &run.tests {
+        let flaky = if test.flaky { ", flaky" } else { "" };
+        rows.push(("  test", format!("{} ({}{flaky})", test.test, test.outcome.name())));
+    }
     for reached in &run.reached {
         let from = reached.test.as_ref().map(|test| format!(" in {test}")).unwrap_or_default();
         rows.push(("  reached", format!("{} ({}){from}", reached.target, counted(reached.count, "time"))));

@@ -148,7 +148,9 @@ fn remarks(report: &Report) -> Vec<String> {
     let notes = report.notes.iter().map(|note| {
         format!("\n**{}:** {}\n", if note.level == Level::Notice { "Note" } else { "Warning" }, prose(&note.text))
     });
-    omitted.chain(notes).collect()
+    let flaky = (!report.flaky_tests.is_empty())
+        .then(|| format!("\n**Flaky** (passed on a retry): {}\n", some_of(&report.flaky_tests, 20, code)));
+    omitted.chain(flaky).chain(notes).collect()
 }
 
 fn details(report: &Report) -> Vec<String> {

@@ -64,9 +64,10 @@ pub fn doubt(report: &Report) -> Option<&'static str> {
     }
 }
 
-fn test_counts(Counts { passed, failed, skipped }: Counts) -> String {
+fn test_counts(Counts { passed, failed, skipped, flaky }: Counts) -> String {
+    let have_passed = if flaky > 0 { format!("passed ({flaky} flaky)") } else { "passed".into() };
     let mut kinds =
-        [(failed, "failed"), (passed, "passed"), (skipped, "skipped")].into_iter().filter(|kind| kind.0 > 0);
+        [(failed, "failed"), (passed, &have_passed), (skipped, "skipped")].into_iter().filter(|kind| kind.0 > 0);
     let Some((count, outcome)) = kinds.next() else { return "no tests ran".to_owned() };
     kinds.fold(format!("{} {outcome}", counted(count, "test")), |text, (count, outcome)| {
         format!("{text}, {count} {outcome}")

@@ -97,6 +97,9 @@ impl Screen {
     }
 
     fn details(&mut self, report: &Report) {
+        if !report.flaky_tests.is_empty() {
+            self.line("  ", YELLOW, "flaky:", &some_of(&report.flaky_tests, 5, name));
+        }
         let mut notes: Vec<_> = report.notes.iter().collect();
         notes.sort_by_key(|note| std::cmp::Reverse(note.level));
         for note in notes.iter().take(NOTES) {

@@ -162,6 +162,7 @@ impl<'a> Listing<'a> {
         let omitted = omitted.into_iter().filter(|(_, count)| *count > 0);
         Results {
             counts: self.counts,
+            flaky: BTreeSet::new(),
             go_skips: self.go_skips,
             unnamed: self.unnamed,
             summaries: Summaries::default(),

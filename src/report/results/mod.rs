@@ -39,6 +39,7 @@ pub struct ReportFile {
 #[derive(Debug, Default)]
 pub struct Results {
     pub counts: Option<Counts>,
+    pub flaky: BTreeSet<String>,
     pub findings: Vec<Finding>,
     pub omitted: Vec<Omitted>,
     /// Tests that were counted, but that there was no room to name to `on_test`.
@@ -161,7 +162,5 @@ fn read_as_output(mut input: impl BufRead) -> io::Result<output::Printed> {
 }
 
 fn add_counts(sum: &mut Counts, more: Counts) {
-    sum.passed = sum.passed.saturating_add(more.passed);
-    sum.failed = sum.failed.saturating_add(more.failed);
-    sum.skipped = sum.skipped.saturating_add(more.skipped);
+    *sum = sum.plus(more);
 }

@@ -15,9 +15,21 @@ pub fn complete(
     retried: &BTreeSet<String>,
     status: Option<u8>,
 ) -> Option<Note> {
-    if has_failure(results) {
-        return None;
+    let note = if has_failure(results) { None } else { add_hooks(results, outcomes, retried, status) };
+    // Many reports show only a test's last try.
+    if let Some(counts) = results.counts.as_mut().filter(|counts| counts.flaky == 0) {
+        results.flaky = outcomes.flaky.union(retried).cloned().collect();
+        counts.flaky = counts.passed.min(results.flaky.len() as u64);
     }
+    note
+}
+
+fn add_hooks(
+    results: &mut Results,
+    outcomes: &mut Outcomes,
+    retried: &BTreeSet<String>,
+    status: Option<u8>,
+) -> Option<Note> {
     let is_unreadable = results.findings.iter().any(|finding| finding.rule == Rule::ReportUnreadable);
     let needs_hooks = results.counts.is_none_or(|counts| counts == Counts::default());
     let is_countable = !(outcomes.has_gaps || is_unreadable);
@@ -25,7 +37,7 @@ pub fn complete(
     if needs_hooks && is_countable {
         let has_runner = outcomes.has_runner || results.summaries.has_runner;
         if outcomes.total() > 0 || (has_runner && !results.summaries.has_tests) {
-            results.counts = Some(Counts { passed: outcomes.passed, failed: 0, skipped: outcomes.skipped });
+            results.counts = Some(Counts { passed: outcomes.passed, skipped: outcomes.skipped, ..Counts::default() });
         }
     }
 

@@ -17,6 +17,7 @@ const { begin, beginFile, end, leave, runner, running } = require('./tests.cjs')
  * @property {Function} fn
  * @property {boolean} concurrent
  * @property {unknown[]} errors
+ * @property {number} invocations
  * @property {Error} asyncError Made where the test is defined.
  */
 
@@ -107,7 +108,8 @@ class FileRun {
   /** @param {Entry} entry */
   conclude(entry) {
     const [test, errors] = [this.tests.get(entry), entry.errors.flat().filter(Boolean)];
-    if (test) end(test, entry.errors.length ? 'failed' : 'passed', [...errors, entry.asyncError]);
+    const outcome = entry.errors.length ? 'failed' : entry.invocations > 1 ? 'flaky' : 'passed';
+    if (test) end(test, outcome, [...errors, entry.asyncError]);
   }
 
   /** @type {(event: { name: string, test: Entry }, state: any) => void} */

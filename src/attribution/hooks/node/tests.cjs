@@ -11,7 +11,7 @@ const { best, capture, placesIn, placesOf } = require('./stack.cjs');
  * @typedef {import('./journal.cjs').Origin} Origin
  * @typedef {import('./stack.cjs').Place} Place
  * @typedef {{ titles: string[], file: string | undefined, outerTmp?: string }} Test Its suites' titles come first.
- * @typedef {'passed' | 'failed' | 'skipped'} Outcome
+ * @typedef {'passed' | 'flaky' | 'failed' | 'skipped'} Outcome
  */
 
 /** What the runner's adapter knows. */

@@ -13,7 +13,7 @@ const { begin, beginFile, end, runner, running } = require('./tests.cjs');
  * @property {Task} [suite]
  * @property {Task[]} [tasks]
  * @property {boolean} [concurrent]
- * @property {{ state: string, duration?: number, errors?: { message?: string }[] }} [result]
+ * @property {{ state: string, duration?: number, retryCount?: number, errors?: { message?: string }[] }} [result]
  */
 
 /** @type {Map<Task, Test>} */
@@ -38,12 +38,13 @@ const timedOut = (task) => task.result?.errors?.some((error) => /timed out/.test
 function count(task) {
   if (counted.has(task)) return;
   counted.add(task);
-  const { state, errors } = task.result ?? {};
+  const { state, errors, retryCount } = task.result ?? {};
   hasAbandoned ||= timedOut(task);
   task.tasks?.forEach(count);
   // A suite has errors of its own when it fails to load, or a hook of it fails.
   if (!task.tasks || errors?.length) {
-    end(testOf(task), state === 'fail' ? 'failed' : state === 'pass' ? 'passed' : 'skipped', errors);
+    const passed = retryCount ? 'flaky' : 'passed';
+    end(testOf(task), state === 'fail' ? 'failed' : state === 'pass' ? passed : 'skipped', errors);
   }
   begun.delete(task);
 }

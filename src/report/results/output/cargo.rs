@@ -204,6 +204,6 @@ fn closing_line(line: &str) -> Option<(Counts, u64)> {
     let field = |label: &str| {
         fields.split("; ").find_map(|field| field.strip_suffix(label)?.parse::<u32>().ok()).map(u64::from)
     };
-    let counts = Counts { passed: field(" passed")?, failed: field(" failed")?, skipped: field(" ignored")? };
+    let counts = Counts { passed: field(" passed")?, failed: field(" failed")?, skipped: field(" ignored")?, flaky: 0 };
     Some((counts, counts.passed + counts.failed + counts.skipped + field(" measured").unwrap_or(0)))
 }

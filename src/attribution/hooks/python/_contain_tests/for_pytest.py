@@ -34,6 +34,7 @@ class Plugin:
         self.outcome: str | None = None
         self.message: str | None = None
         self.place: Place | None = None
+        self.is_retry = False
         # The folder to go back to, while a wider-scoped fixture is torn down.
         self.tearing_down: dict[object, str | None] = {}
 
@@ -81,6 +82,7 @@ class Plugin:
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, object, object]:
         __tracebackhide__ = True
         self.outcome = self.message = self.place = None
+        self.is_retry = False
         self.test = test = self.begin(item)
         self.item = item
         try:
@@ -142,7 +144,7 @@ class Plugin:
         if report.outcome != "passed":
             self.note_report(report)
         elif report.when == "call" and self.outcome != "failed" and not hasattr(report, "context"):
-            self.outcome = "passed"
+            self.outcome = "flaky" if self.is_retry else "passed"
 
     @quietly
     def note_report(self, report: Any) -> None:
@@ -153,6 +155,7 @@ class Plugin:
                 path = self.path_of(file)
                 send("end", (name, path, path, None), outcome="failed", message=str(report.longrepr))
         elif report.outcome == "rerun":
+            self.is_retry = True
             self.outcome = self.message = self.place = None
         elif self.outcome == "failed":
             pass
