@@ -1,5 +1,6 @@
 //! One stopped system call, as its handler sees it.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,10 @@ pub struct State {
     pub free_slots: Vec<u64>,
     /// Makes the names of temporary files.
     pub counter: u64,
+    /// The tests' own in `/dev/pts`.
+    pub terminals: HashSet<String>,
+    /// What the tests have done in spite of the broker, which ends the run.
+    pub breach: Option<&'static str>,
 }
 
 /// An error is the call's result.
@@ -34,7 +39,7 @@ pub enum Step {
     /// The kernel makes the call, as the handler has left it.
     Run,
     Answer(i64),
-    /// The kernel makes the call as the handler has left it, and then the thread starts its own again.
+    /// The kernel makes the call as the handler has left it, and if that succeeds the thread starts its own again.
     RunFirst,
     /// The handler is called again once the gateway has answered.
     Ask(Question),

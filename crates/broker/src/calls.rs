@@ -1,11 +1,12 @@
 //! Every call that the broker stops or refuses, beyond those that each backend refuses. The filter is made from this.
 
 use libc::*;
+use rustix::io::Errno;
 use sys::ipc::Kind;
 
 use crate::call::{Call, Outcome, Step};
 use crate::files::Follow::{Always, If, Never, Unless};
-use crate::files::{PathArgument, at, exec, listing, metadata, named, plain};
+use crate::files::{PathArgument, at, devices, exec, listing, metadata, named, plain};
 use crate::{files, ipc, network, processes, region};
 
 /// Which uses of a call an entry is about. Arguments are numbered from 0.
@@ -18,6 +19,8 @@ pub enum When {
     Lacks(u32, u32),
     /// Its first two arguments may cover part of the region.
     NearRegion,
+    /// Its second argument is no request of a terminal's, or is this one.
+    BeyondTerminals(u32),
 }
 
 #[derive(Clone, Copy)]
@@ -27,23 +30,12 @@ pub enum Treatment {
 }
 
 use Treatment::{Handle, Refuse};
-use When::{Every, Has, Is, Lacks, NearRegion, NotNull};
+use When::{BeyondTerminals, Every, Has, Is, Lacks, NearRegion, NotNull};
 
 const NO_FOLLOW: u32 = AT_SYMLINK_NOFOLLOW as u32;
 const OWN: PathArgument = plain(0, Never);
 const TARGET: PathArgument = plain(0, Always);
 const OWN_AT: PathArgument = at(0, 1, Never);
-/// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR`, `FS_IOC_SETVERSION` and `FS_IOC_ENABLE_VERITY` change a file that is open for
-/// reading. `FIOSETOWN` and `SIOCSPGRP` aim signals.
-const REFUSED_IOCTLS: &[(u32, u32)] = &[
-    (1, 0x4008_6602),
-    (1, 0x401c_5820),
-    (1, 0x4008_7602),
-    (1, 0x4008_6604),
-    (1, 0x4080_6685),
-    (1, 0x8901),
-    (1, 0x8902),
-];
 const F_SETOWN_EX: u32 = 15;
 const SO_BINDTOIFINDEX: u32 = 62;
 const NEW_LISTENER: u32 = 1 << 3;
@@ -97,7 +89,7 @@ const FILES: &[(c_long, When, Treatment)] = &[
     (SYS_removexattr, Every, Handle(|call| metadata::remove_attribute(call, TARGET.into()))),
     (SYS_lremovexattr, Every, Handle(|call| metadata::remove_attribute(call, OWN.into()))),
     (SYS_fremovexattr, Every, Handle(|call| metadata::remove_attribute(call, None))),
-    (SYS_ioctl, Is(REFUSED_IOCTLS), Refuse(EPERM)),
+    (SYS_ioctl, BeyondTerminals(devices::UNLOCK_TERMINAL), Handle(devices::control)),
     (SYS_name_to_handle_at, Every, Refuse(EOPNOTSUPP)),
 ];
 
@@ -125,6 +117,7 @@ const OLD_FILES: &[(c_long, When, Treatment)] = &[
     (SYS_utime, Every, Handle(|call| metadata::set_times(call, TARGET, 1, None))),
     (SYS_utimes, Every, Handle(|call| metadata::set_times(call, TARGET, 1, Some(1000)))),
     (SYS_futimesat, Every, Handle(|call| metadata::set_times(call, at(0, 1, Always), 2, Some(1000)))),
+    (SYS_getdents, Every, Refuse(ENOSYS)),
     (SYS_uselib, Every, Refuse(ENOSYS)),
 ];
 
@@ -137,7 +130,7 @@ const SOCKETS: &[(c_long, When, Treatment)] = &[
     (SYS_sendmsg, Every, Handle(network::send_message)),
     (SYS_sendmmsg, Every, Handle(network::send_messages)),
     (SYS_getsockname, Every, Handle(network::own_name)),
-    (SYS_getpeername, Every, Handle(|call| network::peer_name(call, 1))),
+    (SYS_getpeername, Every, Handle(network::connected_name)),
     (SYS_accept, NotNull(1), Handle(|call| network::peer_name(call, 1))),
     (SYS_accept4, NotNull(1), Handle(|call| network::peer_name(call, 1))),
     (SYS_recvfrom, NotNull(4), Handle(|call| network::peer_name(call, 4))),
@@ -165,8 +158,9 @@ const PROCESSES: &[(c_long, When, Treatment)] = &[
     (SYS_setpriority, Every, Handle(processes::set_priority::<0>)),
     (SYS_ioprio_set, Every, Handle(processes::set_priority::<1>)),
     (SYS_fcntl, Is(&[(1, F_SETOWN as u32), (1, F_SETOWN_EX), (1, F_SETLEASE as u32)]), Handle(processes::set_owner)),
-    // The broker could no longer read the process's memory.
-    (SYS_prctl, Is(&[(0, PR_SET_DUMPABLE as u32)]), Handle(|_| Ok(Step::Answer(0)))),
+    // With the first, the broker could no longer read the process's memory. With the second, `brk` could unmap the region.
+    (SYS_prctl, Is(&[(0, PR_SET_DUMPABLE as u32), (0, PR_SET_MM as u32)]),
+        Handle(|call| if call.int(0) == PR_SET_DUMPABLE { Ok(Step::Answer(0)) } else { Err(Errno::PERM) })),
     // Each would take calls out of the broker's sight, or let one process change another's registers.
     (SYS_clone, Has(0, CLONE_UNTRACED as u32), Refuse(EPERM)),
     (SYS_seccomp, Has(1, NEW_LISTENER), Refuse(EINVAL)),

@@ -30,6 +30,11 @@ fn test(condition: When, hit: sock_filter) -> Vec<sock_filter> {
         }
         When::Has(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), hit],
         When::Lacks(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 1, 0), hit],
+        When::BeyondTerminals(request) => {
+            let kind = statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0xff00);
+            [&[argument(1)], &when(request, &[hit])[..], &[kind, jump(BPF_JEQ, u32::from(b'T') << 8, 1, 0), hit]]
+                .concat()
+        }
         // With a length under 4 GiB, it must start within that of the region, which begins at a multiple of it.
         When::NearRegion => {
             let (untagged, own) =

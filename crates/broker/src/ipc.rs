@@ -12,6 +12,13 @@ use crate::call::{Call, Outcome, Step};
 #[derive(Default)]
 pub struct Objects(HashMap<(Kind, i32), i32>);
 
+impl Objects {
+    fn with_key(&self, kind: Kind, key: i32) -> Option<i32> {
+        let found = self.0.iter().find(|((own, _), known)| *own == kind && **known == key && key != libc::IPC_PRIVATE);
+        found.map(|((_, id), _)| *id)
+    }
+}
+
 impl Drop for Objects {
     fn drop(&mut self) {
         // It fails for one that has gone.
@@ -24,17 +31,20 @@ pub fn get(call: &mut Call<'_>, kind: Kind, flags: usize) -> Outcome {
     let (key, flags) = (call.int(0), call.int(flags));
     if key != libc::IPC_PRIVATE {
         let is_exclusive = flags & libc::IPC_CREAT != 0 && flags & libc::IPC_EXCL != 0;
-        match call.state.objects.0.iter().find(|((own, _), known)| *own == kind && **known == key) {
+        match call.state.objects.with_key(kind, key) {
             Some(_) if is_exclusive => return Err(Errno::EXIST),
-            Some(((_, id), _)) => return Ok(Step::Answer((*id).into())),
+            Some(id) => return Ok(Step::Answer(id.into())),
             None if flags & libc::IPC_CREAT == 0 => return Err(Errno::NOENT),
             None => call.arguments[0] = libc::IPC_PRIVATE as u64,
         }
     }
-    call.on_success(move |state, _, id| {
-        state.objects.0.insert((kind, id as i32), key);
-        Ok(id)
-    });
+    call.held.finish.push(Box::new(move |state, _, result| {
+        let Ok(id @ 0..) = i32::try_from(result) else { return Ok(Some(result)) };
+        // Another thread may have got there first.
+        let is_taken = state.objects.with_key(kind, key).is_some();
+        state.objects.0.insert((kind, id), if is_taken { libc::IPC_PRIVATE } else { key });
+        Ok((!is_taken).then_some(result))
+    }));
     Ok(Step::Run)
 }
 

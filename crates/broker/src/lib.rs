@@ -20,7 +20,7 @@ mod threads;
 
 pub use layout::{Layout, Listing, Place, Rights};
 pub use messages::{Answer, FromBroker, Question, ToBroker};
-pub use network::Aliases;
+pub use network::{Aliases, bind_unshared};
 pub use processes::tracer_of;
 pub use serve::main;
 

@@ -1,6 +1,8 @@
 //! The broker's life: it starts the command, serves its calls, passes signals on, and leaves nothing behind.
 
 use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -13,7 +15,7 @@ use sys::process::Fork;
 
 use crate::call::State;
 use crate::command::{self, News};
-use crate::files::View;
+use crate::files::{self, View};
 use crate::messages::{FromBroker, ToBroker};
 use crate::network::Network;
 use crate::region;
@@ -47,6 +49,9 @@ fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
     let (all, flags) = (SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
     let children = all.thread_set_mask().and_then(|()| SignalFd::with_flags(&all, flags)).step("watch for children")?;
     let network = Network::new(aliases).step("list the sockets (it needs the kernel modules tcp_diag and udp_diag)")?;
+    // A rule holds for one inode, and `/proc` makes a new one for a file that nobody has open.
+    let in_proc = layout.rights.iter().map(|(path, _)| Path::new(path)).filter(|path| path.starts_with("/proc"));
+    let _in_proc = in_proc.filter_map(|path| Some(files::pin(path, false).ok()?.0)).collect();
     let (news, broker) = Channel::<(), News>::pair().step("create a socket")?;
     let command = match sys::process::fork().step("start the command's process")? {
         Fork::Parent(pid) => pid.as_raw_nonzero().get(),
@@ -61,9 +66,10 @@ fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
     let limit = process::getrlimit(Resource::Nofile);
     process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).step("allow more descriptors")?;
     let (objects, members, free_slots) = (Default::default(), Default::default(), (0..region::SLOTS).rev().collect());
-    let state = State { view: View::new(*layout), network, objects, members, free_slots, counter: 0 };
+    let (view, terminals) = (View::new(*layout), Default::default());
+    let state = State { view, network, objects, members, free_slots, counter: 0, terminals, breach: None };
     let threads = Threads::new(state, Channel::from(gateway.0), command);
-    Ok(Broker { threads, children, news: Some(news), most_threads: plan.caps.processes.value })
+    Ok(Broker { threads, children, news: Some(news), most_threads: plan.caps.processes.value, _in_proc })
 }
 
 /// Dropping it kills all that is left.
@@ -74,13 +80,17 @@ struct Broker {
     /// Until the command has started.
     news: Option<Channel<(), News>>,
     most_threads: u64,
+    _in_proc: Vec<OwnedFd>,
 }
 
 impl Broker {
     fn serve(&mut self, supervisor: &Supervisor) -> Result<Ending, Failure> {
         let (mut deadline, mut is_stopping, mut ending) = (None::<Instant>, false, Ending::default());
         while let Some(is_busy) = self.attend().step("trace the tests")? {
-            if self.threads.count() > self.most_threads {
+            if let Some(breach) = self.threads.state.breach {
+                return Err(Failure::new(Cause::Other, format!("the tests were stopped: {breach}")));
+            }
+            if self.threads.are_more_than(self.most_threads) {
                 (deadline, is_stopping, ending.had_too_many_threads) = (Some(Instant::now()), true, true);
             }
             if self.threads.status.is_some() {

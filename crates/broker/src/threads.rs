@@ -1,6 +1,6 @@
 //! Takes each of the tests' threads through its stops.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
 use std::io;
 
@@ -12,6 +12,9 @@ use crate::call::{Call, Held, Memory, Outcome, State, Step};
 use crate::calls::{self, Treatment};
 use crate::messages::{Answer, Question};
 use crate::region;
+
+/// So many fit in the socket to the gateway, and their answers too. Neither side may ever wait for room.
+const MOST_QUESTIONS: usize = 128;
 
 #[derive(Default)]
 enum Stage {
@@ -35,10 +38,14 @@ struct Thread {
 }
 
 pub struct Threads {
-    state: State,
+    pub state: State,
     pub gateway: Channel<Question, Answer>,
+    unanswered: usize,
+    unasked: VecDeque<Question>,
     handlers: HashMap<i64, fn(&mut Call<'_>) -> Outcome>,
     threads: HashMap<i32, Thread>,
+    /// Each keeps its id until its parent collects it.
+    ended: Vec<i32>,
     command: i32,
     /// The command's, once it has ended.
     pub status: Option<u8>,
@@ -54,6 +61,9 @@ impl Threads {
         Self {
             state,
             gateway,
+            unanswered: 0,
+            unasked: VecDeque::new(),
+            ended: Vec::new(),
             handlers: handlers.collect(),
             threads: HashMap::new(),
             command,
@@ -66,8 +76,11 @@ impl Threads {
         ptrace::seize(self.command).inspect(|()| self.state.members.add(self.command))
     }
 
-    pub fn count(&self) -> u64 {
-        self.threads.len() as u64
+    pub fn are_more_than(&mut self, most: u64) -> bool {
+        if (self.threads.len() + self.ended.len()) as u64 > most {
+            self.ended.retain(|id| !self.threads.contains_key(id) && self.state.members.has(*id));
+        }
+        (self.threads.len() + self.ended.len()) as u64 > most
     }
 
     pub fn processes(&mut self) -> impl Iterator<Item = i32> + use<> {
@@ -92,6 +105,7 @@ impl Threads {
     pub fn attend(&mut self, id: i32, stop: Stop) {
         if let Stop::Ended(status) = stop {
             self.status = self.status.or((id == self.command).then_some(status));
+            self.ended.push(id);
             return self.forget(id);
         }
         self.state.members.add(id);
@@ -100,8 +114,8 @@ impl Threads {
             self.state.members.add(id);
         }
         let mut thread = self.threads.remove(&id).unwrap_or_default();
-        // A thread that cannot be steered must not go on. As a rule it has been killed already.
-        if self.is_ending || self.advance(id, &mut thread, stop).is_err() {
+        // A thread that cannot be steered must not go on. One that has left its stop is dying, maybe alone.
+        if self.is_ending || (self.advance(id, &mut thread, stop).is_err() && Registers::of(id).is_ok()) {
             _ = sys::process::signal(id, libc::SIGKILL);
         }
         self.threads.insert(id, thread);
@@ -116,8 +130,20 @@ impl Threads {
         }
     }
 
+    fn ask_gateway(&mut self) -> io::Result<()> {
+        while self.unanswered < MOST_QUESTIONS
+            && let Some(question) = self.unasked.pop_front()
+        {
+            self.gateway.send(&question)?;
+            self.unanswered += 1;
+        }
+        Ok(())
+    }
+
     pub fn hear_gateway(&mut self) -> io::Result<()> {
         let Answer { question, outcome } = self.gateway.receive()?;
+        self.unanswered -= 1;
+        self.ask_gateway()?;
         let (id, outcome) = (question.thread, outcome.map(|real| self.state.network.learn(&question, real)));
         let Some(thread) = self.threads.get_mut(&id).filter(|thread| matches!(thread.stage, Stage::Asking)) else {
             return Ok(());
@@ -148,12 +174,14 @@ impl Threads {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
             (Stop::Call, Stage::Mapping(registers)) => registers.repeat(id).map(|()| Stage::Running)?,
-            (Stop::Call, Stage::Preparing(registers, held)) => {
-                held.release(&mut self.state);
-                registers.repeat(id).map(|()| Stage::Running)?
+            (Stop::Call, Stage::Preparing(registers, mut held)) => {
+                held.finish.push(Box::new(|_, _, result| Ok(Some(result).filter(|result| *result < 0))));
+                self.finish(id, memory(id, thread)?, registers, held)?
             }
             (Stop::Call, Stage::Calling(registers, held)) => self.finish(id, memory(id, thread)?, registers, held)?,
             (Stop::Filtered, Stage::Running) => self.begin(id, memory(id, thread)?)?,
+            (Stop::Filtered, stage @ Stage::Mapping(_)) => stage,
+            (Stop::Filtered, _) => return Err(io::ErrorKind::InvalidData.into()),
             (Stop::Signal(number), stage) => {
                 signal = number;
                 Registers::of(id)?.spare_call(id).map(|()| stage)?
@@ -191,7 +219,8 @@ impl Threads {
             }
             Ok(Step::Ask(question)) => {
                 held.release(&mut self.state);
-                return self.gateway.send(&question).map(|()| Stage::Asking);
+                self.unasked.push_back(question);
+                return self.ask_gateway().map(|()| Stage::Asking);
             }
             Ok(Step::Answer(value)) => value,
             Err(errno) => -i64::from(errno.raw_os_error()),

@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use broker::{Answer, Question};
+use broker::{Answer, Question, bind_unshared};
 use protocol::Channel;
 use socket2::{Domain, SockRef, Socket, Type};
 use sys::sockets::{Transport, watch};
@@ -67,14 +67,16 @@ impl Drop for Connector {
 }
 
 fn listen(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
-    let listener = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
+    let (listener, at) = bind_unshared(Transport::Tcp, || {
+        let listener = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
+        listener.bind(&address.into())?;
+        let at = listener.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
+        Ok((listener, at))
+    })?;
     // Accepted sockets inherit both.
     listener.set_tcp_nodelay(true)?;
     disable_pacing(&listener);
-    listener.bind(&address.into())?;
-    listener.listen(0)?;
-    let at = listener.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
-    Ok((listener, at))
+    listener.listen(0).map(|()| (listener, at))
 }
 
 /// Fills a listener's queue, so that the kernel drops every SYN until this connection has been accepted.

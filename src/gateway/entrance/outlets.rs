@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use policy::{NetworkPolicy, Reason};
 use socket2::{Domain, SockRef, Socket, Type};
-use sys::sockets::{self, watch};
+use sys::sockets::{self, Transport, watch};
 use tokio::io::unix::AsyncFd;
 use tokio::task::AbortHandle;
 
@@ -53,7 +53,8 @@ impl Outlets {
         }
         let address = self.rendezvous.aliases.numbered(FIRST + self.count.get());
         // A port that the kernel chose would be given up at the first refusal.
-        let at = UdpSocket::bind((address, 0))?.local_addr()?;
+        let ((), at) =
+            broker::bind_unshared(Transport::Udp, || Ok(((), UdpSocket::bind((address, 0))?.local_addr()?)))?;
         let socket = UdpSocket::bind(at)?;
         socket.set_nonblocking(true)?;
         SockRef::from(&socket).set_recv_buffer_size(BUFFER_BYTES)?;

@@ -39,7 +39,9 @@ pub fn list(call: &mut Call<'_>) -> Outcome {
         }
         shown.extend(added);
         // An empty batch would end the listing.
-        memory.write(address, &shown).map(|()| Some(shown.len() as i64).filter(|length| *length > 0))
+        let result = Some(shown.len() as i64).filter(|length| *length > 0);
+        shown.resize(shown.len().max(length), 0);
+        memory.write(address, &shown).map(|()| result)
     }));
     Ok(Step::Run)
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::{PathArgument, locate, path_of, pin};
+use super::{Kind, PathArgument, locate, path_of, pin};
 use crate::call::{Call, Outcome, Step};
 
 const LARGEST_ATTRIBUTE: u64 = 64 << 10;
@@ -14,20 +14,21 @@ const LARGEST_ATTRIBUTE: u64 = 64 << 10;
 /// With no path, the first argument is a descriptor.
 fn own_object(call: &mut Call<'_>, path: Option<PathArgument>) -> Result<OwnedFd> {
     let text = path.map(|path| path.text(call)).transpose()?.unwrap_or_default();
-    let (object, real) = match path {
+    let ((object, real), is_held) = match path {
         Some(path) if !text.is_empty() => {
-            let follows = path.follows(call);
-            pin(&locate(call, path.folder(call), &text, follows)?.real, follows)?
+            let follows = path.follows(call, &text);
+            let located = locate(call, path.folder(call), &text, follows)?;
+            (pin(&located.real, follows)?, located.kind == Kind::ThroughProc)
         }
         Some(PathArgument { folder: None, .. }) => return Err(Errno::NOENT),
         Some(_) if call.int(0) == libc::AT_FDCWD => return Err(Errno::NOENT),
-        _ => pin(&call.descriptor_path(call.int(0)), true).map_err(|_| Errno::BADF)?,
+        _ => (pin(&call.descriptor_path(call.int(0)), true).map_err(|_| Errno::BADF)?, true),
     };
-    // A pipe, a socket or a memory file has no name that anything outside knows it by.
+    // A pipe, a socket or a memory file has no name, and is the tests' own if one of their descriptors holds it.
     let name = real.as_os_str().as_encoded_bytes();
     let is_memory = || name.starts_with(b"/memfd:") && fs::fstat(&object).is_ok_and(|facts| facts.st_nlink == 0);
     let is_nameless = name.starts_with(b"pipe:") || name.starts_with(b"socket:") || is_memory();
-    if is_nameless || call.state.view.is_writable(&real) { Ok(object) } else { Err(Errno::ROFS) }
+    if (is_held && is_nameless) || call.state.view.is_writable(&real) { Ok(object) } else { Err(Errno::ROFS) }
 }
 
 fn done((): ()) -> Step {

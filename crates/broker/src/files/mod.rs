@@ -1,6 +1,7 @@
 //! Calls that take paths. Sending one to its real place only makes the view look right: Landlock judges what it reaches,
 //! so a test that changes a link meanwhile gains nothing. What Landlock does not cover is in `metadata`.
 
+pub mod devices;
 pub mod exec;
 pub mod listing;
 pub mod metadata;
@@ -27,6 +28,8 @@ const LARGEST_SNAPSHOT: u64 = 64 << 20;
 pub enum Follow {
     Always,
     Never,
+    /// Not even before a slash, since the call is about the entry in its folder.
+    Entry,
     If(usize, u32),
     Unless(usize, u32),
 }
@@ -52,8 +55,10 @@ impl PathArgument {
         self.folder.map_or(libc::AT_FDCWD, |index| call.int(index))
     }
 
-    fn follows(self, call: &Call<'_>) -> bool {
+    fn follows(self, call: &Call<'_>, text: &[u8]) -> bool {
         match self.follow {
+            Follow::Entry => false,
+            _ if text.ends_with(b"/") => true,
             Follow::Always => true,
             Follow::Never => false,
             Follow::If(index, flag) => call.int(index) as u32 & flag != 0,
@@ -72,7 +77,7 @@ impl PathArgument {
         if text.is_empty() {
             return Ok(None);
         }
-        let located = locate(call, self.folder(call), &text, self.follows(call))?;
+        let located = locate(call, self.folder(call), &text, self.follows(call, &text))?;
         if located.is_elsewhere {
             call.arguments[self.path] = call.put_path(&located.real)?;
         }
@@ -109,7 +114,8 @@ pub fn access(call: &mut Call<'_>, path: PathArgument, mode: i32) -> Outcome {
 
 pub fn change(call: &mut Call<'_>, paths: &[PathArgument]) -> Outcome {
     for path in paths {
-        let located = path.redirect(call)?;
+        let follow = if let Follow::Never = path.follow { Follow::Entry } else { path.follow };
+        let located = PathArgument { follow, ..*path }.redirect(call)?;
         located.iter().for_each(|located| explain_refusal(call, located));
     }
     Ok(Step::Run)
@@ -135,6 +141,7 @@ pub fn open(call: &mut Call<'_>, path: PathArgument, flags: i32) -> Outcome {
     let follow =
         if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
     let Some(located) = PathArgument { follow, ..path }.redirect(call)? else { return Ok(Step::Run) };
+    devices::check_terminal(call, &located.real)?;
     if writes || has(libc::O_CREAT) {
         explain_refusal(call, &located);
     } else if located.kind == Kind::AboutOurs

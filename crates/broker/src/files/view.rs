@@ -32,7 +32,7 @@ pub enum Kind {
     Plain,
     /// It lies in the folder that `/proc` has for one of the tests' processes.
     AboutOurs,
-    /// It is, or lies beyond, one of the links there. Those are the kernel's to follow.
+    /// It is one of the links there, which is the kernel's to follow.
     ThroughProc,
 }
 
@@ -85,7 +85,7 @@ impl View {
             false => self.follow(&mut walk, &mut left, follows, caller)?,
         };
         // What is left is the kernel's to find or to miss.
-        let mut real = if left.iter().any(|part| part == "..") || kind == Kind::ThroughProc {
+        let mut real = if left.iter().any(|part| part == "..") {
             self.real(&walk.seen).join(PathBuf::from_iter(&left))
         } else {
             self.real(&walk.seen.iter().chain(left.iter().map(OsString::as_os_str)).collect::<PathBuf>())
@@ -133,8 +133,15 @@ impl View {
                 _ => real.read_link(),
             };
             let target: PathBuf = match target {
-                Ok(_) if process_in(&walk.seen).is_some() => {
-                    return kind_of(&walk.seen, members).and(Ok(Kind::ThroughProc));
+                Ok(target) if process_in(&walk.seen).is_some() => {
+                    kind_of(&walk.seen, members)?;
+                    // The kernel would go on from there among the runner's own files.
+                    match (left.is_empty() && !(follows && part == "root"), target.is_absolute()) {
+                        (true, _) => return Ok(Kind::ThroughProc),
+                        (false, false) => return Err(Errno::NOTDIR),
+                        (false, true) => walk.has_diverged = true,
+                    }
+                    target
                 }
                 Ok(target) => target,
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,

@@ -54,11 +54,38 @@ impl Aliases {
         [self.of(to.ip()), self.of(Ipv4Addr::LOCALHOST.into())].map(|address| SocketAddr::new(address, to.port()))
     }
 
-    /// The tests' own socket for an address of the machine. There is none where something outside has the port on every
-    /// address, since that would get the traffic if the tests closed theirs.
+    /// The tests' own socket for an address of the machine.
     pub fn own_socket(self, transport: Transport, to: SocketAddr) -> io::Result<Option<SocketAddr>> {
         let bound = sockets::receivers(transport)?;
-        let is_shared = bound.iter().any(|at| at.ip().is_unspecified() && at.port() == to.port());
-        Ok(self.candidates(to).into_iter().find(|at| !is_shared && bound.contains(at)))
+        let Some(own) = self.candidates(to).into_iter().find(|at| bound.contains(at)) else { return Ok(None) };
+        let is_shared = is_wildcard_at(&bound, to.port()) || is_shared_with(other(transport), to.port())?;
+        Ok((!is_shared).then_some(own))
+    }
+}
+
+fn other(transport: Transport) -> Transport {
+    if transport == Transport::Tcp { Transport::Udp } else { Transport::Tcp }
+}
+
+fn is_wildcard_at(bound: &[SocketAddr], port: u16) -> bool {
+    bound.iter().any(|at| at.ip().is_unspecified() && at.port() == port)
+}
+
+/// Whether something outside has this port on every address. It would get the traffic for an alias if the tests closed
+/// their server, or swapped their client for one of its transport.
+fn is_shared_with(transport: Transport, port: u16) -> io::Result<bool> {
+    sockets::receivers(transport).map(|bound| is_wildcard_at(&bound, port))
+}
+
+/// Binds a socket of the gateway's, as often as it takes to get a port that is not shared. `bind` gives that too.
+pub fn bind_unshared<T>(
+    transport: Transport,
+    bind: impl Fn() -> io::Result<(T, SocketAddr)>,
+) -> io::Result<(T, SocketAddr)> {
+    loop {
+        let (socket, at) = bind()?;
+        if !is_shared_with(other(transport), at.port())? {
+            return Ok((socket, at));
+        }
     }
 }

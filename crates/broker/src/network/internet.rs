@@ -1,9 +1,10 @@
 //! TCP and UDP: to the tests' own sockets directly, and to everything else through the gateway.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rustix::io::{Errno, Result};
-use sys::sockets::Transport;
+use sys::sockets::{self, Transport};
 
 use super::{Address, Network, Purpose, Routed, put};
 use crate::call::{Call, Outcome, Step, errno};
@@ -67,17 +68,21 @@ pub(super) fn bind(call: &mut Call<'_>, at: SocketAddr, is_wide: bool) -> Result
     Ok(Address::Internet { at: SocketAddr::new(alias, at.port()), is_wide })
 }
 
-/// The kernel would bind a socket that has no address yet to all of the machine's.
-fn bind_first(call: &mut Call<'_>, Facts { inode, is_ipv6, .. }: Facts) -> Result<Option<Step>> {
-    let any: IpAddr = if is_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-    let socket = call.state.network.socket(inode);
-    if socket.bound.is_some() {
+/// The kernel would bind a socket that has no address yet to all of the machine's. `own` is the one that it gets instead.
+fn bind_first(call: &mut Call<'_>, Facts { inode, is_ipv6, .. }: Facts, own: Option<IpAddr>) -> Result<Option<Step>> {
+    let own = own.unwrap_or(if is_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
+    if call.state.network.socket(inode).bound.is_some() {
         return Ok(None);
     }
-    socket.bound = Some(any);
-    let at = SocketAddr::new(call.state.network.aliases.of(any), 0);
+    let at = SocketAddr::new(call.state.network.aliases.of(own), 0);
     [call.arguments[1], call.arguments[2]] = put(call, &Address::Internet { at, is_wide: is_ipv6 })?;
     call.number = libc::SYS_bind;
+    call.held.finish.push(Box::new(move |state, _, result| {
+        // It has one already, if it has been connected.
+        let is_bound = result == 0 || result == -i64::from(libc::EINVAL);
+        state.network.socket(inode).bound = is_bound.then_some(own);
+        Ok(Some(if is_bound { 0 } else { result }))
+    }));
     Ok(Some(Step::RunFirst))
 }
 
@@ -92,9 +97,26 @@ fn share_first(call: &mut Call<'_>, inode: u64) -> Result<Option<Step>> {
     Ok(Some(Step::RunFirst))
 }
 
+/// The address is the socket's and no argument, so all that the broker can do about a swap is to notice it.
 pub fn listen(call: &mut Call<'_>) -> Outcome {
-    let first = facts(call)?.map(|facts| bind_first(call, facts)).transpose()?;
-    Ok(first.flatten().unwrap_or(Step::Run))
+    if let Some(first) = facts(call)?.map(|facts| bind_first(call, facts, None)).transpose()?.flatten() {
+        return Ok(first);
+    }
+    let before = open_listeners()?;
+    call.on_success(move |state, _, result| {
+        if !open_listeners().is_ok_and(|now| now.is_subset(&before)) {
+            state.breach = Some("a socket began to listen on every address of the runner");
+        }
+        Ok(result)
+    });
+    Ok(Step::Run)
+}
+
+/// The inodes of those of this user's that listen on every address.
+fn open_listeners() -> Result<HashSet<u32>> {
+    let (servers, uid) = (sockets::server_sockets(Transport::Tcp).map_err(errno)?, rustix::process::geteuid().as_raw());
+    let open = servers.iter().filter(|it| it.uid == uid && it.address.ip().is_unspecified());
+    Ok(open.map(|server| server.inode).collect())
 }
 
 pub(super) fn route(call: &mut Call<'_>, to: SocketAddr, is_wide: bool, purpose: Purpose) -> Result<Routed> {
@@ -106,16 +128,20 @@ pub(super) fn route(call: &mut Call<'_>, to: SocketAddr, is_wide: bool, purpose:
         _ if to.ip().is_multicast() || to.ip() == Ipv4Addr::BROADCAST => return Err(Errno::NETUNREACH),
         _ => {}
     }
-    if let Some(step) = is_udp.then(|| bind_first(call, facts)).transpose()?.flatten() {
-        return Ok(Routed::First(step));
-    }
     let to = match to.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => SocketAddr::new(Ipv4Addr::LOCALHOST.into(), to.port()),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => SocketAddr::new(Ipv6Addr::LOCALHOST.into(), to.port()),
         _ => to,
     };
+    // So that both ends see `::1`.
+    let own = Some(to.ip()).filter(|own| *own == Ipv6Addr::LOCALHOST && purpose == Purpose::Connect);
+    if let Some(step) = (is_udp || own.is_some()).then(|| bind_first(call, facts, own)).transpose()?.flatten() {
+        return Ok(Routed::First(step));
+    }
     let (network, there) = (&mut call.state.network, |at| Ok(Routed::To(Address::Internet { at, is_wide })));
-    network.socket(inode).is_connected |= purpose == Purpose::Connect;
+    if purpose == Purpose::Connect {
+        network.socket(inode).peer = Some(to);
+    }
     // A program may call `connect` again to learn how the first call went.
     if let Some((_, real)) = network.socket(inode).connection.filter(|(target, _)| *target == to) {
         return there(real);

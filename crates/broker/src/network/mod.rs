@@ -1,5 +1,6 @@
 //! Calls that take or give a socket's address. The kernel never gets an address that the tests wrote: only one of their
-//! own sockets', or one of the gateway's. So it does no harm if they swap the descriptor meanwhile.
+//! own sockets', or one of the gateway's, at a port where nothing else takes TCP or UDP. So it does no harm if they swap
+//! the descriptor meanwhile.
 
 mod address;
 mod aliases;
@@ -18,10 +19,10 @@ use sys::sockets::{self, Transport};
 use crate::call::{Call, Outcome, Step};
 use crate::messages::Question;
 use address::Address;
-pub use aliases::Aliases;
+pub use aliases::{Aliases, bind_unshared};
 pub use internet::{listen, set_option};
 pub use messages::{send_message, send_messages};
-pub use names::{own_name, peer_name, senders};
+pub use names::{connected_name, own_name, peer_name, senders};
 
 /// Past it the oldest are forgotten, which changes only the names that they are told.
 const MOST_SOCKETS: usize = 1 << 16;
@@ -46,7 +47,7 @@ struct Socket {
     bound: Option<IpAddr>,
     is_ipv6_only: bool,
     is_shared: bool,
-    is_connected: bool,
+    peer: Option<SocketAddr>,
     /// The target of its connection, and the gateway's socket for that.
     connection: Option<(SocketAddr, SocketAddr)>,
 }
@@ -74,7 +75,7 @@ impl Network {
     }
 
     fn socket(&mut self, inode: u64) -> &mut Socket {
-        if self.sockets.len() >= MOST_SOCKETS {
+        if self.sockets.len() >= MOST_SOCKETS && !self.sockets.contains_key(&inode) {
             self.sockets.pop_first();
         }
         self.sockets.entry(inode).or_default()

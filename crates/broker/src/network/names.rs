@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use rustix::io::Result;
 
 use super::messages::HEADER_BYTES;
-use super::{Address, Network, internet};
+use super::{Address, Network, Socket, internet};
 use crate::call::{Call, Memory, Outcome, Step};
 
 const MOST_MESSAGES: u32 = 1024;
@@ -23,7 +23,7 @@ impl Buffer {
         Ok(Self { address, size: memory.int(length_at)?.max(0) as usize, length_at })
     }
 
-    /// `own` is the address that the socket itself was bound to. One that was cut short is left as it is.
+    /// `own` is the address that the tests gave for an alias. One that was cut short is left as it is.
     fn restore(self, network: &Network, memory: &Memory, own: Option<IpAddr>) -> Result<()> {
         let length = memory.int(self.length_at)? as usize;
         if self.address == 0 || length > self.size.min(super::address::LONGEST) {
@@ -54,11 +54,20 @@ fn restore_afterwards(call: &mut Call<'_>, index: usize, own: Option<IpAddr>) ->
     Ok(Step::Run)
 }
 
+fn known_socket(call: &Call<'_>) -> Result<Option<Socket>> {
+    Ok(internet::facts(call)?.and_then(|facts| call.state.network.sockets.get(&facts.inode).copied()))
+}
+
 pub fn own_name(call: &mut Call<'_>) -> Outcome {
-    let socket = internet::facts(call)?.and_then(|facts| call.state.network.sockets.get(&facts.inode).copied());
+    let socket = known_socket(call)?;
     // Once it is connected, a socket that is bound to every address has one.
-    let own = socket.and_then(|socket| socket.bound.filter(|own| !own.is_unspecified() || !socket.is_connected));
+    let own = socket.and_then(|socket| socket.bound.filter(|own| !own.is_unspecified() || socket.peer.is_none()));
     restore_afterwards(call, 1, own)
+}
+
+pub fn connected_name(call: &mut Call<'_>) -> Outcome {
+    let peer = known_socket(call)?.and_then(|socket| socket.peer);
+    restore_afterwards(call, 1, peer.map(|peer| peer.ip()))
 }
 
 /// For a call whose argument of this number is the buffer, and whose next points at the length.

@@ -1,6 +1,7 @@
 //! Unix sockets. The tests reach those in their own folders and those that the policy names, and have abstract names of
 //! their own.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -13,13 +14,18 @@ use crate::files::{locate, path_of, pin};
 
 /// Past it the names are forgotten, which changes only what `getsockname` says.
 const MOST_NAMES: usize = 1 << 14;
+const LONGEST_NAME: usize = 107;
 
 fn address(path: PathBuf) -> Address {
     Address::Path(path.into_os_string().into_vec())
 }
 
 pub(super) fn own_abstract(call: &Call<'_>, name: &[u8]) -> Address {
-    Address::Abstract([call.state.network.aliases.prefix().as_bytes(), name].concat())
+    let prefix = call.state.network.aliases.prefix();
+    // Some programs pad every name to the full length, which leaves no room.
+    let digest = (prefix.len() + name.len() > LONGEST_NAME)
+        .then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(name).to_string());
+    Address::Abstract([prefix.as_bytes(), digest.as_ref().map_or(name, String::as_bytes)].concat())
 }
 
 /// The kernel gets a second name of the very socket that was judged, in a folder that the tests cannot change.
