@@ -30,7 +30,7 @@ use crate::events::{Activity, Attributor, Recorder};
 use claims::Claims;
 use connections::Connections;
 use journal::Journal;
-pub use kernel_audit::{KernelAudit, Scope};
+pub use kernel_audit::{KernelAudit, Scope, Source};
 pub use native::NativeTest;
 pub use outcomes::{Miss, Outcomes, Skip};
 pub use process::Processes;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -12,15 +13,16 @@ use rustix::fs::{Mode, OFlags};
 use sys::bpf_ring::Ring;
 use sys::sockets;
 
-use super::prepare::{HOOKS_SCRATCH, Prepared};
+use super::prepare::Prepared;
 use super::supervise::Context;
-use crate::attribution::{Attribution, KernelAudit, Locate, NativeTest, Processes, Scope, hooks};
+use crate::attribution::{Attribution, KernelAudit, Locate, NativeTest, Processes, Scope, Source, hooks};
 use crate::report::{Definition, Definitions, Sources};
 use crate::sandbox::Inside;
 use crate::trace::OrTrace;
 use crate::wiring::Probes;
 
 const JOURNAL_INTERVAL: Duration = Duration::from_millis(50);
+const PIPE_INTERVAL: Duration = Duration::from_millis(5);
 
 pub fn attribution(
     context: &Context<'_>,
@@ -29,7 +31,7 @@ pub fn attribution(
     probes: Probes,
 ) -> io::Result<Rc<Attribution>> {
     let (places, here) = (context.places, Path::new(""));
-    let journal = Path::new(HOOKS_SCRATCH).join(hooks::JOURNAL);
+    let journal = Path::new(hooks::SCRATCH).join(hooks::JOURNAL);
     let journal =
         File::from(inside.scratch.open_with(&journal, OFlags::RDONLY | OFlags::CREATE, Mode::RUSR | Mode::WUSR)?);
     let sources =
@@ -38,21 +40,28 @@ pub fn attribution(
     let (recorder, secrets) = (context.recorder.clone(), prepared.stripped_secrets.clone());
     let ring =
         inside.tracer.as_ref().and_then(|maps| Ring::new(&maps.ring.0, &maps.lost.0).or_trace("read the kernel audit"));
-    let kernel = ring.map(|ring| KernelAudit::new(ring, scope(context, prepared)));
-    let filling = kernel.as_ref().and(inside.tracer.as_ref()).map(|maps| sockets::watch(maps.ring.0.try_clone()?));
+    let pipe = inside.brokered.as_ref().map(|broker| broker.records.try_clone()).transpose()?;
+    let filling = ring.as_ref().and(inside.tracer.as_ref()).map(|maps| maps.ring.as_fd());
+    let filling = filling.or(pipe.as_ref().map(AsFd::as_fd)).map(|it| sockets::watch(it.try_clone_to_owned()?));
     let filling = filling.transpose()?;
+    let source = ring.map(Source::Kernel).or(pipe.map(Source::Broker));
+    let kernel = source.map(|source| KernelAudit::new(source, scope(context, prepared)));
     let processes = match &inside.other_kernel {
         Some(other) => Processes::through(other.questions.0.try_clone()?),
         None => Processes::in_sight(inside.proc.folder(here)?.into(), probes),
     };
     let attribution = Rc::new(Attribution::new(recorder, processes, journal, locate, secrets).with_kernel(kernel));
-    let follower = attribution.clone();
+    let (follower, is_piped) = (attribution.clone(), inside.brokered.is_some());
     tokio::task::spawn_local(async move {
         loop {
             match &filling {
                 Some(ring) => {
                     if let Ok(Ok(mut ready)) = tokio::time::timeout(JOURNAL_INTERVAL, ring.readable()).await {
                         ready.clear_ready();
+                        // A pipe is ready at each record, and for ever once the broker has gone.
+                        if is_piped {
+                            tokio::time::sleep(PIPE_INTERVAL).await;
+                        }
                     }
                 }
                 None => tokio::time::sleep(JOURNAL_INTERVAL).await,

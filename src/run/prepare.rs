@@ -25,7 +25,6 @@ use crate::secrets::{Decoys, Environment, Redactor, files, looks_secret};
 use crate::trace::OrTrace;
 
 /// The name, in the scratch folder, of the folder that the hooks write to.
-pub const HOOKS_SCRATCH: &str = "hooks";
 const SCRIPT: &str = "/.contain-tests/script";
 
 pub struct Facts<'a> {
@@ -198,7 +197,7 @@ fn lay_out(
         given_values: &sweep::given_values(environment),
         tests: &sweep::test_files(policy),
         private: &[&scratch.path, out, &out.join("events.jsonl"), &out.join(APP_LOG)],
-        hooks_folder: (hooks::WRITABLE_FOLDER, HOOKS_SCRATCH),
+        hooks_folder: (hooks::WRITABLE_FOLDER, hooks::SCRATCH),
         anchor,
     };
     let view = sandbox::decide_view(&surroundings, generated)?;

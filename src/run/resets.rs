@@ -9,8 +9,8 @@ use database::reset::{Resets, SOCKET};
 use tokio::net::UnixListener;
 use tokio::task::JoinHandle;
 
-use super::prepare::HOOKS_SCRATCH;
 use super::supervise::Finished;
+use crate::attribution::hooks;
 use crate::sandbox::Inside;
 
 const NO_EFFECT: &str = "--database-reset test had no effect: only pytest tests are reset, and none ran with the hook. \
@@ -24,7 +24,7 @@ pub struct Service {
 impl Service {
     /// Call this before the command starts, while no test can have put anything in the folder.
     pub fn start(resets: &Rc<Resets>, inside: &Inside) -> io::Result<Self> {
-        let folder = inside.scratch.folder(Path::new(HOOKS_SCRATCH))?;
+        let folder = inside.scratch.folder(Path::new(hooks::SCRATCH))?;
         let listener = UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_fd().as_raw_fd()))?;
         Ok(Self { resets: resets.clone(), task: tokio::task::spawn_local(resets.clone().serve(listener)) })
     }

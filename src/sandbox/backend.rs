@@ -135,6 +135,7 @@ pub struct Inside {
 pub struct Brokered {
     pub pid: u32,
     pub copied_bytes: u64,
+    pub records: broker::audit::Reader,
 }
 
 impl Inside {

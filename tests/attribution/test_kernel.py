@@ -17,14 +17,15 @@ def attempts(run, action):
 
 
 @pytest.mark.every_backend(but="gvisor")
-def test_attempts_are_reported_wherever_there_is_privilege(contain):
+def test_attempts_are_reported_wherever_there_is_an_observer(contain, backend):
     run = contain(ATTEMPTS)
     assert run.outcome == (0, "passed")
     if contain.route == "rootless":
         assert (run.report["controls"]["kernel-audit"], run.report["findings"]) == ("unavailable", [])
         assert "kernel-audit" in run.stored("summary.md")
         return
-    assert run.report["controls"]["kernel-audit"] == "enforced"
+    # The broker sees no refused call, so it is less than that observer.
+    assert run.report["controls"]["kernel-audit"] == ("unavailable" if backend == "landlock" else "enforced")
     assert [(f["rule"], f["level"], f["subject"], f["process"]) for f in run.report["findings"]] == [
         ("credential-read", "warning", AWS, "cat"),
         ("write-denied", "warning", "/usr/local/bin/tool", "sh"),

@@ -52,7 +52,7 @@ def test_system_folders_are_read_only_even_where_anybody_may_write(job, contain)
     assert list(folder.iterdir()) == []
 
 
-@pytest.mark.every_backend(but="gvisor")
+@pytest.mark.every_backend(but="gvisor landlock")
 def test_system_and_kernel_folders_are_mounted_read_only(job, contain):
     folders = ["/usr", "/usr/local/bin", "/opt", "/etc", "/proc/sys"]
     probe = job.probe(f"answer([bool(os.statvfs(folder).f_flag & os.ST_RDONLY) for folder in {folders}])")

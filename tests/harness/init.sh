@@ -39,6 +39,8 @@ mount --no-mtab --bind home /home
 mount --no-mtab --bind tmp /tmp
 mount --no-mtab --move run /run
 mount --no-mtab -t tmpfs shm /dev/shm
+# Under Landlock, what the tests get depends on whether anyone has a terminal.
+mount --no-mtab -t devpts -o newinstance,gid=5,mode=620,ptmxmode=666 devpts /dev/pts
 mount --no-mtab --bind var-tmp /var/tmp
 
 # scripts/rust-userland names a folder with sudo-rs and uutils. sudo is setuid in the lab's own tmpfs only.

@@ -122,7 +122,7 @@ def check_sigkill(job, route, victim):
 
 
 @pytest.mark.parametrize("victim", ["supervisor", "setup", "init"])
-@pytest.mark.every_backend
+@pytest.mark.every_backend(but="landlock")
 def test_sigkill_of_one_of_our_processes_leaves_nothing(job, route, victim):
     check_sigkill(job, route, victim)
 

@@ -25,7 +25,7 @@ own = [reaches_itself(*family, bound) for family in families for bound in (True,
 
 
 @pytest.mark.every_backend(every_route=True)
-def test_a_device_has_a_mac_and_addresses_that_reach_the_tests_own_servers(job, contain):
+def test_a_device_has_a_mac_and_addresses_that_reach_the_tests_own_servers(job, contain, backend):
     code = """
 import subprocess
 listed = subprocess.check_output(["node", "-p", "JSON.stringify(os.networkInterfaces())"])
@@ -34,6 +34,10 @@ answer([own, [own_address(*family) for family in families], tcp(own_address(*fam
     run = contain(job.probe(OWN_SERVERS + code))
     own, addresses, closed_port, devices = run.answer
     assert (own, closed_port, run.outcome) == (["tcpudp"] * 4, "ECONNREFUSED", (0, "passed"))
+    if backend == "landlock":
+        # The devices are the container's own.
+        assert set(addresses) <= {entry["address"] for name in set(devices) - {"lo"} for entry in devices[name]}
+        return
     assert [entry["address"] for entry in devices["eth0"]] == addresses and set(devices) == {"lo", "eth0"}
     assert all(entry["mac"].strip("0:") and not entry["internal"] for entry in devices["eth0"])
 

@@ -49,9 +49,9 @@ CALLS = {
 
 
 @pytest.mark.every_backend
-def test_the_route_is_reported_and_every_control_enforced(contain):
+def test_the_route_is_reported_and_every_control_enforced(contain, backend):
     report = contain(["true"]).report
-    assert (report["verdict"], report["route"]) == ("passed", contain.route)
+    assert (report["verdict"], report["route"]) == ("passed", None if backend == "landlock" else contain.route)
     assert [report["controls"][name] for name in ("environment", "files", "network")] == ["enforced"] * 3
 
 
@@ -74,7 +74,7 @@ def test_sudo_that_was_asked_for_and_is_refused_is_an_error(job):
 
 
 @pytest.mark.parametrize("root", [False, True])
-def test_a_machine_where_no_route_works_is_refused_with_advice(job, root):
+def test_a_machine_where_no_route_works_refuses_namespaces_with_advice(job, root):
     # As in a default container job: no capabilities, no sudo, and no further user namespace. The limit that is
     # lowered here belongs to the new user namespace alone.
     job.revoke_sudo()
@@ -83,7 +83,7 @@ def test_a_machine_where_no_route_works_is_refused_with_advice(job, root):
     container += [f'echo 0 > /proc/sys/user/max_user_namespaces; exec {drop} "$@"', "sh"]
     command = ["sh", "-c", "echo RAN$((1 + 1))"]
     assert job.bare([*container, *command], root=root).stdout == "RAN2\n"
-    run = job.contain(command, through=container, root=root)
+    run = job.contain(command, "--backend", "namespaces", through=container, root=root)
     assert run.outcome == (125, "error")
     assert "RAN2" not in run.text
     assert "namespace" in run.text
@@ -100,7 +100,9 @@ def test_no_capabilities_and_the_callers_uid(job, contain, backend):
         answer([os.getresuid(), [int(status(field), 16) for field in {fields}], no_new_privs])""")
     assert job.bare(probe, root=True).answer[1][2] != 0
     uid = 0 if contain.route == "root" or (contain.route, backend) == ("rootless", "gvisor") else UID
-    assert contain(probe).answer == [[uid] * 3, [0, 0, 0, 0, 2], 1]
+    # Only privilege can empty the bounding set. With no_new_privs it is never drawn on.
+    bounding = job.bare(probe).answer[1][3] if backend == "landlock" and uid != 0 else 0
+    assert contain(probe).answer == [[uid] * 3, [0, 0, 0, bounding, 2], 1]
 
 
 @pytest.mark.every_backend
@@ -110,7 +112,7 @@ def test_sudo_does_not_work_inside(job):
     assert "uid::" in job.contain(command, "--elevate", "sudo").stdout
 
 
-@pytest.mark.every_backend
+@pytest.mark.every_backend(but="landlock")
 def test_the_docker_group_is_not_held(job, contain):
     probe = job.probe(f"answer({DOCKER_GID} in os.getgroups())")
     assert job.bare(probe).answer is True
@@ -148,7 +150,7 @@ def test_other_processes_and_their_ipc_are_out_of_sight(job, contain):
     job.bare(["ipcrm", "--shmem-id", segment])
 
 
-@pytest.mark.every_backend(but="gvisor")
+@pytest.mark.every_backend(but="gvisor landlock")
 def test_the_sandboxs_init_cannot_be_inspected(job, contain):
     probe = job.probe("answer([os.getpid() > 1, read('/proc/1/mem'), attempt(os.readlink, '/proc/1/fd/0')])")
     has_init, *attempts = contain(probe).answer

@@ -12,7 +12,7 @@ use crate::ipc::Objects;
 use crate::messages::Question;
 use crate::network::Network;
 use crate::processes::Members;
-use crate::region;
+use crate::{audit, region};
 
 const PAGE: u64 = 4096;
 const LONGEST_PATH: usize = 4096;
@@ -23,6 +23,7 @@ pub struct State {
     pub network: Network,
     pub objects: Objects,
     pub members: Members,
+    pub audit: audit::Writer,
     pub free_slots: Vec<u64>,
     /// Makes the names of temporary files.
     pub counter: u64,
@@ -127,10 +128,14 @@ impl Call<'_> {
     }
 
     pub fn descriptor_path(&self, descriptor: i32) -> PathBuf {
-        match descriptor {
-            libc::AT_FDCWD => format!("/proc/{}/cwd", self.thread).into(),
-            _ => format!("/proc/{}/fd/{descriptor}", self.thread).into(),
-        }
+        descriptor_path(self.thread, descriptor)
+    }
+}
+
+pub fn descriptor_path(thread: i32, descriptor: i32) -> PathBuf {
+    match descriptor {
+        libc::AT_FDCWD => format!("/proc/{thread}/cwd").into(),
+        _ => format!("/proc/{thread}/fd/{descriptor}").into(),
     }
 }
 

@@ -4,6 +4,7 @@
 //! each call with a path. The broker then answers it, makes it itself, or has the kernel make it with new arguments.
 //! Those lie in memory that the tests can only read, so the kernel sees exactly what the broker has judged.
 
+pub mod audit;
 mod call;
 mod calls;
 mod command;

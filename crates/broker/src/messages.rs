@@ -8,7 +8,7 @@ use protocol::{Ending, Failure, Fd, Plan, Streams};
 use serde::{Deserialize, Serialize};
 use sys::sockets::Transport;
 
-use crate::{Aliases, Layout};
+use crate::{Aliases, Layout, audit};
 
 #[derive(Serialize, Deserialize)]
 pub enum ToBroker {
@@ -20,6 +20,7 @@ pub enum ToBroker {
         aliases: Aliases,
         streams: Streams,
         gateway: Fd,
+        audit: Box<audit::Writer>,
     },
     Start,
     /// Signals every process, and kills those that remain after `grace`.

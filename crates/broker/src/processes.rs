@@ -43,6 +43,11 @@ impl Members {
         Vec::from_iter(self.0.keys().copied()).into_iter().map(|thread| self.process_of(thread)).collect()
     }
 
+    /// Nothing, if that is the broker.
+    pub fn parent_of(&self, id: i32) -> Option<i32> {
+        Some(field(&status(id), "PPid:")).filter(|parent| self.0.contains_key(parent))
+    }
+
     /// One that has not stopped yet is traced already. Its id is nobody else's until the broker has heard of its end.
     fn is_alive(&self, id: i32) -> bool {
         self.0.contains_key(&id) || (id > 0 && tracer_of(id) == process::getpid().as_raw_nonzero().get())
@@ -50,7 +55,7 @@ impl Members {
 
     /// A child that has ended counts until its parent has collected it.
     pub fn has(&self, id: i32) -> bool {
-        self.is_alive(id) || (id > 0 && self.0.contains_key(&field(&status(id), "PPid:")))
+        self.is_alive(id) || (id > 0 && self.parent_of(id).is_some())
     }
 
     /// The tests' sessions are their own, so a group with one of them has nobody else.

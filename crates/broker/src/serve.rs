@@ -38,7 +38,7 @@ pub fn main() -> ExitCode {
 }
 
 fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
-    let ToBroker::Build { plan, layout, aliases, streams, gateway } =
+    let ToBroker::Build { plan, layout, aliases, streams, gateway, audit } =
         supervisor.receive().step("hear from the supervisor")?
     else {
         return Err(Failure::out_of_turn());
@@ -67,7 +67,8 @@ fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
     process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).step("allow more descriptors")?;
     let (objects, members, free_slots) = (Default::default(), Default::default(), (0..region::SLOTS).rev().collect());
     let (view, terminals) = (View::new(*layout), Default::default());
-    let state = State { view, network, objects, members, free_slots, counter: 0, terminals, breach: None };
+    let state =
+        State { view, network, objects, members, audit: *audit, free_slots, counter: 0, terminals, breach: None };
     let threads = Threads::new(state, Channel::from(gateway.0), command);
     Ok(Broker { threads, children, news: Some(news), most_threads: plan.caps.processes.value, _in_proc })
 }

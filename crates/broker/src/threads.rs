@@ -11,10 +11,10 @@ use sys::ptrace::{self, Registers, Resume, Stop};
 use crate::call::{Call, Held, Memory, Outcome, State, Step};
 use crate::calls::{self, Treatment};
 use crate::messages::{Answer, Question};
-use crate::region;
+use crate::{audit, region};
 
 /// So many fit in the socket to the gateway, and their answers too. Neither side may ever wait for room.
-const MOST_QUESTIONS: usize = 128;
+const MOST_QUESTIONS: usize = 64;
 
 #[derive(Default)]
 enum Stage {
@@ -110,8 +110,11 @@ impl Threads {
         }
         self.state.members.add(id);
         if stop == Stop::Executed {
-            ptrace::former_id(id).into_iter().chain([id]).for_each(|former| self.forget(former));
+            let former = ptrace::former_id(id).unwrap_or(id);
+            let program = self.state.audit.forget(former);
+            [former, id].into_iter().for_each(|former| self.forget(former));
             self.state.members.add(id);
+            audit::executed(&self.state, id, program);
         }
         let mut thread = self.threads.remove(&id).unwrap_or_default();
         // A thread that cannot be steered must not go on. One that has left its stop is dying, maybe alone.
@@ -123,6 +126,7 @@ impl Threads {
 
     fn forget(&mut self, id: i32) {
         self.state.members.remove(id);
+        self.state.audit.forget(id);
         if let Some(Thread { stage: Stage::Calling(_, held) | Stage::Preparing(_, held), .. }) =
             self.threads.remove(&id)
         {
@@ -226,6 +230,7 @@ impl Threads {
             Err(errno) => -i64::from(errno.raw_os_error()),
         };
         held.release(&mut self.state);
+        audit::returned(&mut self.state, memory, id, (number, arguments), result);
         registers.answer(id, result).map(|()| Stage::Running)
     }
 
@@ -237,7 +242,9 @@ impl Threads {
             })
         });
         held.release(&mut self.state);
-        result?.map_or_else(|| registers.repeat(id), |result| registers.finish(id, result)).map(|()| Stage::Running)
+        let Some(result) = result? else { return registers.repeat(id).map(|()| Stage::Running) };
+        audit::returned(&mut self.state, memory, id, (registers.number(), registers.arguments()), result);
+        registers.finish(id, result).map(|()| Stage::Running)
     }
 }
 

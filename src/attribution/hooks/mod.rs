@@ -15,6 +15,8 @@ use crate::trace::OrTrace;
 pub const FOLDER: &str = "/.contain-tests";
 /// Writable in the sandbox. It holds the journal.
 pub const WRITABLE_FOLDER: &str = "/.contain-tests/run";
+/// Its name in the scratch folder.
+pub const SCRATCH: &str = "hooks";
 pub const JOURNAL: &str = "journal";
 
 /// What the hooks read from `config.json`.

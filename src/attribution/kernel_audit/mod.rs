@@ -34,8 +34,14 @@ pub struct Scope {
     pub repository: PathBuf,
 }
 
+pub enum Source {
+    Kernel(Ring),
+    /// Under Landlock, the broker stands in.
+    Broker(broker::audit::Reader),
+}
+
 pub struct KernelAudit {
-    ring: RefCell<Ring>,
+    source: RefCell<Source>,
     scope: Scope,
     process_tree: RefCell<ProcessTree>,
     progress: Cell<Progress>,
@@ -43,9 +49,24 @@ pub struct KernelAudit {
 }
 
 impl KernelAudit {
-    pub fn new(ring: Ring, scope: Scope) -> Self {
+    pub fn new(source: Source, scope: Scope) -> Self {
         let (process_tree, progress, lost) = Default::default();
-        Self { ring: RefCell::new(ring), scope, process_tree, progress, lost }
+        Self { source: RefCell::new(source), scope, process_tree, progress, lost }
+    }
+
+    /// The records, each with the journal's length if the source knows it, and how many have been lost in all.
+    fn drain(&self) -> (Vec<(Record, Option<u64>)>, u64) {
+        match &mut *self.source.borrow_mut() {
+            Source::Kernel(ring) => {
+                let mut records = Vec::new();
+                ring.drain(|bytes| records.extend(Record::parse(bytes).map(|record| (record, None))));
+                (records, ring.lost())
+            }
+            Source::Broker(pipe) => {
+                let records = pipe.drain().into_iter().map(|(record, written)| (record, Some(written)));
+                (records.collect(), self.lost.get() + pipe.newly_lost())
+            }
+        }
     }
 
     pub(super) fn parent(&self, pid: u32) -> Option<u32> {
@@ -60,11 +81,10 @@ impl KernelAudit {
     /// have ended, and its claims with it, by the time that we hear of what it did.
     pub(super) fn catch_up(&self, attribution: &Attribution) {
         let before = attribution.journal.borrow().length();
-        let mut records = Vec::new();
-        self.ring.borrow_mut().drain(|bytes| records.extend(Record::parse(bytes)));
-        let parents: HashMap<_, _> = records.iter().filter_map(|record| Some((record.child()?, record.pid))).collect();
-        let (mut progress, lost) = (self.progress.get(), self.ring.borrow().lost());
-        for record in &records {
+        let ((records, lost), mut progress) = (self.drain(), self.progress.get());
+        let parents: HashMap<_, _> =
+            records.iter().filter_map(|(record, _)| Some((record.child()?, record.pid))).collect();
+        for (record, written) in &records {
             if record.number == libc::SYS_write && record.result > 0 {
                 progress.length += record.result as u64;
                 continue;
@@ -74,7 +94,7 @@ impl KernelAudit {
             self.take(
                 record,
                 &member,
-                &judge::Case { attribution, scope: &self.scope, record, written: progress.length },
+                &judge::Case { attribution, scope: &self.scope, record, written: written.unwrap_or(progress.length) },
             );
         }
         attribution.read_journal(before);

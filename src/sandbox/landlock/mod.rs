@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use broker::{Aliases, FromBroker, ToBroker};
+use broker::{Aliases, FromBroker, ToBroker, audit};
 use futures_util::future::LocalBoxFuture;
 use protocol::{Cause, Channel, Ending, Failure, Fd, Mount, Route, Step};
 use sys::sockets::Transport;
@@ -27,12 +27,16 @@ use super::backend::{Backend, Brokered, Built, Inbound, Inside, Request, Sandbox
 use super::changes::Changes;
 use super::image::Image;
 use super::jail::{OwnProgram, readable, this_program};
+use crate::attribution::hooks;
 use crate::trace::OrTrace;
 use crate::wiring::{self, Probes, Rendezvous, Wiring};
 pub use copy::{Copied, Differences};
 
 /// The second bytes of loopback that runs choose from. Others are in use, as 127.0.0.53 is.
 const NETWORKS: std::ops::RangeInclusive<u8> = 64..=250;
+
+const NO_TERMINALS: &str = "The tests cannot open new terminals, because Landlock could not keep them from the ones that \
+    are open in /dev/pts.";
 
 pub struct Landlock;
 
@@ -78,12 +82,15 @@ struct Broker {
 async fn build(Request { plan, streams, .. }: Request<'_>) -> Result<Built, Failure> {
     let broker = Broker::spawn(&plan.scratch.path)?;
     let built_at = SystemTime::now();
-    let view::View { layout, workspace, copied, inner_mounts, skipped, bytes } =
+    let view::View { layout, workspace, copied, inner_mounts, skipped, bytes, has_terminals } =
         view::build(plan, &broker.scratch.path)?;
     let (aliases, claim) = claim_aliases().step("choose the sandbox's part of loopback")?;
     let (questions, its_end) = Channel::pair().step("create a socket")?;
     let (its_plan, its_layout, gateway) = (plan.clone().into(), layout.clone().into(), Fd(its_end.into()));
-    let order = ToBroker::Build { plan: its_plan, layout: its_layout, aliases, streams: streams.copy()?, gateway };
+    let journal = broker.scratch.path.join(hooks::SCRATCH).join(hooks::JOURNAL);
+    let (records, audit) = audit::pair(journal).step("create a pipe")?;
+    let (streams, audit) = (streams.copy()?, audit.into());
+    let order = ToBroker::Build { plan: its_plan, layout: its_layout, aliases, streams, gateway, audit };
     broker.channel.send(&order).step("plan the sandbox")?;
     drop(order);
     readable(broker.channel.as_fd()).await?;
@@ -97,7 +104,7 @@ async fn build(Request { plan, streams, .. }: Request<'_>) -> Result<Built, Fail
         built_at,
         proc: Beneath::open(Path::new("/proc")).step("open /proc")?,
         other_kernel: None,
-        brokered: Some(Brokered { pid: broker.process.id(), copied_bytes: bytes }),
+        brokered: Some(Brokered { pid: broker.process.id(), copied_bytes: bytes, records }),
         groups: Default::default(),
         skipped,
         tracer: None,
@@ -110,7 +117,7 @@ async fn build(Request { plan, streams, .. }: Request<'_>) -> Result<Built, Fail
         sandbox: Box::new(sandbox),
         wiring: Wiring::Broker { questions, rendezvous },
         probes,
-        warnings: Vec::new(),
+        warnings: Vec::from_iter((!has_terminals).then(|| NO_TERMINALS.into())),
     })
 }
 
@@ -195,10 +202,11 @@ impl Sandbox for Confined {
         Changes::of_copy(&self.inside, workspace, masked, &self.copied)
     }
 
-    /// Memory and processes are watched, and the tests are killed when they pass a cap.
+    /// Memory and processes are watched, and the tests are killed when they pass a cap. The broker reports paths as the
+    /// observer in the kernel would, but sees no refused call.
     fn controls(&self) -> Vec<(&'static str, bool)> {
         let all = ["files", "network", "syscalls", "memory", "processes"].into_iter();
-        all.chain(self.caps_cpus.then_some("cpus")).map(|name| (name, true)).collect()
+        all.chain(self.caps_cpus.then_some("cpus")).map(|name| (name, true)).chain([("kernel-audit", false)]).collect()
     }
 
     fn route(&self) -> Option<Route> {

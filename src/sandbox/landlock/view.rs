@@ -34,6 +34,7 @@ pub struct View {
     pub skipped: Vec<Failure>,
     /// What the copies take on the disk.
     pub bytes: u64,
+    pub has_terminals: bool,
 }
 
 struct Builder<'a> {
@@ -78,12 +79,13 @@ pub fn build(plan: &Plan, scratch_path: &Path) -> Result<View, Failure> {
     }
     let workspace = builder.finish_workspace().step("open the copy of the workspace")?;
     let Builder { places, mut layout, listings, copied, bytes, .. } = builder;
+    let has_terminals = places.contains_key(Path::new("/dev/pts"));
     let place = |real: Option<PathBuf>| real.map_or(Place::Same, |real| Place::At(scratch_path.join(real).into()));
     layout.places.extend(
         places.into_iter().filter(|(path, _)| path != Path::new("/")).map(|(path, real)| (path.into(), place(real))),
     );
     layout.listings = listings.into_iter().map(|(folder, listing)| (folder.into(), listing)).collect();
-    Ok(View { layout, workspace, copied, inner_mounts, skipped, bytes })
+    Ok(View { layout, workspace, copied, inner_mounts, skipped, bytes, has_terminals })
 }
 
 impl Builder<'_> {

@@ -8,6 +8,7 @@ use std::path::Path;
 use rustix::io::{Errno, Result};
 
 use super::{PathArgument, locate, open_regular};
+use crate::audit;
 use crate::call::{Call, Outcome, Step, errno};
 use crate::region::SLOT_BYTES;
 
@@ -21,6 +22,7 @@ pub fn execute(call: &mut Call<'_>, path: PathArgument, words: usize) -> Outcome
     if spelt.is_empty() {
         return Ok(Step::Run);
     }
+    audit::asks_for_program(call, path.folder(call), &spelt);
     let mut program = locate(call, path.folder(call), &spelt, true)?;
     // What takes the place of the first word.
     let (mut front, mut is_elsewhere) = (vec![spelt.clone()], program.is_elsewhere);

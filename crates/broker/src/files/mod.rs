@@ -98,7 +98,7 @@ pub fn locate(call: &mut Call<'_>, folder: i32, text: &[u8], follows: bool) -> R
 }
 
 pub fn look(call: &mut Call<'_>, path: PathArgument) -> Outcome {
-    path.redirect(call).map(|_| Step::Run)
+    if path.redirect(call)?.is_some_and(|it| it.is_missing) { Err(Errno::NOENT) } else { Ok(Step::Run) }
 }
 
 /// The kernel's answer would leave Landlock out.
@@ -141,6 +141,9 @@ pub fn open(call: &mut Call<'_>, path: PathArgument, flags: i32) -> Outcome {
     let follow =
         if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
     let Some(located) = PathArgument { follow, ..path }.redirect(call)? else { return Ok(Step::Run) };
+    if located.is_missing && !has(libc::O_CREAT) {
+        return Err(Errno::NOENT);
+    }
     devices::check_terminal(call, &located.real)?;
     if writes || has(libc::O_CREAT) {
         explain_refusal(call, &located);

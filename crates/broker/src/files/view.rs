@@ -25,6 +25,8 @@ pub struct Located {
     /// Whether the kernel, given the tests' own path, would get somewhere else.
     pub is_elsewhere: bool,
     pub kind: Kind,
+    /// If that is known.
+    pub is_missing: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,9 +82,10 @@ impl View {
         let last = text.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         let must_be_folder = matches!(last, b"" | b".");
         let follows = follows || last == b".";
-        let kind = match self.without_links(&walk.seen, &left, follows) {
-            true => Kind::Plain,
-            false => self.follow(&mut walk, &mut left, follows, caller)?,
+        let found = self.without_links(&walk.seen, &left, follows);
+        let kind = match found {
+            Err(Errno::LOOP) => self.follow(&mut walk, &mut left, follows, caller)?,
+            _ => Kind::Plain,
         };
         // What is left is the kernel's to find or to miss.
         let mut real = if left.iter().any(|part| part == "..") {
@@ -95,15 +98,17 @@ impl View {
         if must_be_folder {
             real.push(OsStr::from_bytes(last));
         }
-        Ok(Located { real, is_elsewhere, kind })
+        Ok(Located { real, is_elsewhere, kind, is_missing: found == Err(Errno::NOENT) })
     }
 
-    /// Most paths have no link in them, which one call can tell.
-    fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> bool {
+    /// Most paths have no link in them, which one call can tell. `ELOOP` is for the others.
+    fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> Result<()> {
         let whole: PathBuf = start.iter().chain(parts.iter().map(OsString::as_os_str)).collect();
         let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
-        let open = || fs::openat2(fs::CWD, self.real(&whole), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        !whole.starts_with("/proc") && parts.iter().all(|part| part != "..") && open().err() != Some(Errno::LOOP)
+        if whole.starts_with("/proc") || parts.iter().any(|part| part == "..") {
+            return Err(Errno::LOOP);
+        }
+        fs::openat2(fs::CWD, self.real(&whole), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(drop)
     }
 
     /// Takes parts from `left` for as long as they exist.

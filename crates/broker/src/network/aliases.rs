@@ -4,10 +4,11 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 use sys::sockets::{self, Transport};
 
-/// The last byte for `::1`. That of 127.0.0.N is N, and every other address of the machine shares 127.0.0.1's.
+/// The last byte for IPv6. That of 127.0.0.N is N, and every other address of the machine shares 127.0.0.1's.
 const IPV6: u8 = 254;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ impl Aliases {
     /// Where a socket is bound that asks for this address of the machine.
     pub fn of(self, address: IpAddr) -> IpAddr {
         let last = match address {
-            IpAddr::V6(Ipv6Addr::LOCALHOST) => IPV6,
+            IpAddr::V6(v6) if !v6.is_unspecified() => IPV6,
             IpAddr::V4(v4) if matches!(v4.octets(), [127, 0, 0, 1..IPV6]) => v4.octets()[3],
             _ => 1,
         };
@@ -88,4 +89,15 @@ pub fn bind_unshared<T>(
             return Ok((socket, at));
         }
     }
+}
+
+/// One that nothing has on any address. With a port of a server on the runner, the tests would hide that server.
+pub(super) fn free_port(transport: Transport) -> io::Result<u16> {
+    let kind = if transport == Transport::Tcp { SocketType::STREAM } else { SocketType::DGRAM };
+    let probe = || {
+        let socket = net::socket_with(AddressFamily::INET, kind, SocketFlags::CLOEXEC, None)?;
+        net::bind(&socket, &SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0))?;
+        Ok(((), net::getsockname(&socket)?.try_into()?))
+    };
+    bind_unshared(transport, probe).map(|((), at)| at.port())
 }

@@ -6,11 +6,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use rustix::io::{Errno, Result};
 use sys::sockets::{self, Transport};
 
+use super::aliases::free_port;
 use super::{Address, Network, Purpose, Routed, put};
 use crate::call::{Call, Outcome, Step, errno};
 use crate::messages::Question;
 
 const DNS: u16 = 53;
+/// For a port that the broker chose, the thread then tries again.
+const TAKEN: i64 = -libc::EADDRINUSE as i64;
 
 /// These change nothing about where a packet goes. The rest, such as source routes, devices and multicast groups, are
 /// taken and ignored.
@@ -54,34 +57,41 @@ impl Network {
 }
 
 pub(super) fn bind(call: &mut Call<'_>, at: SocketAddr, is_wide: bool) -> Result<Address> {
-    let inode = facts(call)?.ok_or(Errno::AFNOSUPPORT)?.inode;
+    let Facts { inode, transport, .. } = facts(call)?.ok_or(Errno::AFNOSUPPORT)?;
     let network = &mut call.state.network;
     if !network.is_this_machine(at.ip()) && !at.ip().is_multicast() {
         return Err(Errno::ADDRNOTAVAIL);
     }
     let is_ipv6_alone = at.ip() == Ipv6Addr::UNSPECIFIED && network.socket(inode).is_ipv6_only;
     let alias = network.aliases.of(if is_ipv6_alone { Ipv6Addr::LOCALHOST.into() } else { at.ip() });
-    call.on_success(move |state, _, result| {
-        state.network.socket(inode).bound = Some(at.ip());
-        Ok(result)
-    });
-    Ok(Address::Internet { at: SocketAddr::new(alias, at.port()), is_wide })
+    let port = if at.port() == 0 { free_port(transport).map_err(errno)? } else { at.port() };
+    call.held.finish.push(Box::new(move |state, _, result| {
+        if result == 0 {
+            state.network.socket(inode).bound = Some(at.ip());
+        }
+        Ok(Some(result).filter(|_| at.port() != 0 || result != TAKEN))
+    }));
+    Ok(Address::Internet { at: SocketAddr::new(alias, port), is_wide })
 }
 
 /// The kernel would bind a socket that has no address yet to all of the machine's. `own` is the one that it gets instead.
-fn bind_first(call: &mut Call<'_>, Facts { inode, is_ipv6, .. }: Facts, own: Option<IpAddr>) -> Result<Option<Step>> {
+fn bind_first(
+    call: &mut Call<'_>,
+    Facts { inode, transport, is_ipv6 }: Facts,
+    own: Option<IpAddr>,
+) -> Result<Option<Step>> {
     let own = own.unwrap_or(if is_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
     if call.state.network.socket(inode).bound.is_some() {
         return Ok(None);
     }
-    let at = SocketAddr::new(call.state.network.aliases.of(own), 0);
+    let at = SocketAddr::new(call.state.network.aliases.of(own), free_port(transport).map_err(errno)?);
     [call.arguments[1], call.arguments[2]] = put(call, &Address::Internet { at, is_wide: is_ipv6 })?;
     call.number = libc::SYS_bind;
     call.held.finish.push(Box::new(move |state, _, result| {
         // It has one already, if it has been connected.
         let is_bound = result == 0 || result == -i64::from(libc::EINVAL);
         state.network.socket(inode).bound = is_bound.then_some(own);
-        Ok(Some(if is_bound { 0 } else { result }))
+        Ok(Some(if is_bound || result == TAKEN { 0 } else { result }))
     }));
     Ok(Some(Step::RunFirst))
 }

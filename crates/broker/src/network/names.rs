@@ -1,6 +1,6 @@
 //! Turns the addresses that the kernel reports back into those that the tests used.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use rustix::io::Result;
 
@@ -31,8 +31,8 @@ impl Buffer {
         }
         let seen = match Address::parse(&memory.read(self.address, length)?) {
             Ok(Address::Internet { at, is_wide }) => {
-                let alias =
-                    network.aliases.meaning(at.ip()).map(|address| SocketAddr::new(own.unwrap_or(address), at.port()));
+                let meaning = network.aliases.meaning(at.ip()).or(own.filter(|_| at.ip() == Ipv4Addr::LOCALHOST));
+                let alias = meaning.map(|address| SocketAddr::new(own.unwrap_or(address), at.port()));
                 let seen = alias.or_else(|| network.targets.get(&at.ip()).copied());
                 seen.filter(|seen| is_wide || seen.is_ipv4()).map(|at| Address::Internet { at, is_wide })
             }
@@ -58,10 +58,20 @@ fn known_socket(call: &Call<'_>) -> Result<Option<Socket>> {
     Ok(internet::facts(call)?.and_then(|facts| call.state.network.sockets.get(&facts.inode).copied()))
 }
 
+/// The address that the machine would send from. Asking sends no packet.
+fn source_for(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, 9)).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+}
+
 pub fn own_name(call: &mut Call<'_>) -> Outcome {
     let socket = known_socket(call)?;
     // Once it is connected, a socket that is bound to every address has one.
-    let own = socket.and_then(|socket| socket.bound.filter(|own| !own.is_unspecified() || socket.peer.is_none()));
+    let own = socket.and_then(|socket| match socket.peer {
+        Some(peer) if socket.bound.is_none_or(|own| own.is_unspecified()) => source_for(peer.ip()),
+        _ => socket.bound,
+    });
     restore_afterwards(call, 1, own)
 }
 
