@@ -155,7 +155,11 @@ impl Layers {
         }
         // An overlay shows each folder with the owner and mode that it has in the topmost layer.
         for folder in folders.into_iter().rev() {
-            imitate(&layer, &Path::new(".").join(folder), &source.stat(folder)?)?;
+            match source.stat(folder) {
+                // A new file may lie in a new folder.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                real => imitate(&layer, &Path::new(".").join(folder), &real?)?,
+            }
         }
         Ok(layer)
     }
