@@ -94,8 +94,9 @@ impl Claims {
         let claims = self.by_process.entry(pid).or_default();
         // What a server does by itself must not push out what it does for the requests in flight.
         let is_alike = |claim: &Claim| claim.origin.serving.is_some() == origin.serving.is_some();
-        let most = if origin.serving.is_some() { MOST_CLAIMS_OF_A_SERVER } else { MOST_CLAIMS_EACH };
-        if claims.iter().filter(|claim| is_alike(claim)).count() == most {
+        let most =
+            if origin.serving.is_some() || origin.is_concurrent { MOST_CLAIMS_OF_A_SERVER } else { MOST_CLAIMS_EACH };
+        if claims.iter().filter(|claim| is_alike(claim)).count() >= most {
             claims.iter().position(is_alike).inspect(|oldest| _ = claims.remove(*oldest));
         }
         claims.push_back(Claim { what, origin, is_used: false, voided: None, newest_pid: None });
@@ -119,7 +120,7 @@ impl Claims {
     /// What this process does next is no longer covered by what it said before. A claim that no deed has used gets
     /// a moment longer, for a datagram or a file access that we hear of only after the test has ended.
     pub fn void(&mut self, pid: u32) {
-        self.void_where(pid, |origin| origin.serving.is_none());
+        self.void_where(pid, |origin| origin.serving.is_none() && !origin.is_concurrent);
     }
 
     fn void_where(&mut self, pid: u32, is_over: impl Fn(&Origin) -> bool) {
@@ -144,6 +145,8 @@ impl Claims {
 
     /// A child that outlives its test may be working for a later one.
     pub fn test_ended(&mut self, pid: u32, ended: &Origin) {
+        self.void(pid);
+        self.void_where(pid, |it| it.is_concurrent && (&it.test, &it.test_file) == (&ended.test, &ended.test_file));
         let theirs = self.children.values_mut().filter(|(parent, origin)| *parent == pid && origin.test == ended.test);
         theirs.for_each(|(_, origin)| origin.test = None);
         // A forked child reports its own pid, which may take it longer than the test lasts.
@@ -152,8 +155,10 @@ impl Claims {
         starting.for_each(|claim| claim.origin.test = None);
     }
 
-    pub fn is_serving(&self, pid: u32) -> bool {
-        self.by_process.get(&pid).is_some_and(|claims| claims.iter().any(|claim| claim.origin.serving.is_some()))
+    /// Whether the process works for several requests or tests at once.
+    pub fn is_shared(&self, pid: u32) -> bool {
+        let is_one_of_many = |claim: &Claim| claim.origin.serving.is_some() || claim.origin.is_concurrent;
+        self.by_process.get(&pid).is_some_and(|claims| claims.iter().any(is_one_of_many))
     }
 
     pub fn has(&self, pid: u32, activity: Activity<'_>) -> bool {
@@ -202,6 +207,13 @@ impl Claims {
         let mut open = self.by_process.get(&parent?)?.iter().filter(|claim| claim.may_have_started(child));
         open.next().filter(|_| open.next().is_none()).map(|claim| claim.origin.clone())
     }
+
+    /// Among calls that overlap, the one that was made by the child's parent thread.
+    pub fn starter_by_thread(&self, child: u32, parent: u32, is_its_parent: impl Fn(u32) -> bool) -> Option<Origin> {
+        let is_by_it = |claim: &Claim| matches!(claim.what, What::Spawn { thread: Some(it), .. } if is_its_parent(it));
+        let mut open = self.by_process.get(&parent)?.iter().filter(|it| it.may_have_started(child) && is_by_it(it));
+        open.next().filter(|_| open.next().is_none()).map(|claim| claim.origin.clone())
+    }
 }
 
 #[cfg(test)]
@@ -234,7 +246,7 @@ mod tests {
     #[test]
     fn a_child_keeps_its_line_and_loses_its_test_when_that_ends() {
         let mut claims = Claims::default();
-        claims.add(7, What::Spawn { id: 1, last_pid: Some(8) }, origin("starts"));
+        claims.add(7, What::Spawn { id: 1, last_pid: Some(8), thread: None }, origin("starts"));
         assert_eq!(claims.starter(8, Some(7)), None);
         assert_eq!(claims.starter(9, Some(7)), Some(origin("starts")));
         claims.spawned(7, 1, Some(9), None);
@@ -246,8 +258,8 @@ mod tests {
     #[test]
     fn a_child_of_calls_that_overlap_has_no_starter() {
         let mut claims = Claims::default();
-        claims.add(7, What::Spawn { id: 1, last_pid: Some(8) }, origin("earlier"));
-        claims.add(7, What::Spawn { id: 2, last_pid: Some(9) }, origin("later"));
+        claims.add(7, What::Spawn { id: 1, last_pid: Some(8), thread: None }, origin("earlier"));
+        claims.add(7, What::Spawn { id: 2, last_pid: Some(9), thread: None }, origin("later"));
         claims.spawned(7, 1, None, Some(10));
         let starters = [9, 10, 11].map(|child| claims.starter(child, Some(7)));
         assert_eq!(starters, [Some(origin("earlier")), None, Some(origin("later"))]);

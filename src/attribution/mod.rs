@@ -11,6 +11,7 @@ mod journal;
 mod kernel_audit;
 mod native;
 mod outcomes;
+mod pages;
 mod process;
 mod remote;
 mod requests;
@@ -70,6 +71,7 @@ pub struct Attribution {
     holders: RefCell<HashMap<connections::Key, Option<(u32, u32)>>>,
     /// The requests that a server has named and not answered.
     being_served: RefCell<HashSet<(u16, u64)>>,
+    pages: RefCell<pages::Pages>,
     outcomes: RefCell<Outcomes>,
     kernel: Option<KernelAudit>,
 }
@@ -95,6 +97,7 @@ impl Attribution {
             connections: RefCell::default(),
             holders: RefCell::default(),
             being_served: RefCell::default(),
+            pages: RefCell::default(),
             outcomes: RefCell::default(),
             kernel: None,
         }
@@ -127,10 +130,8 @@ impl Attribution {
         let lineage = std::iter::successors(Some((pid, self.parent_of(pid))), |(_, parent)| {
             parent.map(|parent| (parent, self.parent_of(parent)))
         });
-        let mut starters: Vec<_> = lineage
-            .take(MOST_ANCESTORS)
-            .filter_map(|(child, parent)| self.claims.borrow().starter(child, parent))
-            .collect();
+        let mut starters: Vec<_> =
+            lineage.take(MOST_ANCESTORS).filter_map(|(child, parent)| self.starter(child, parent)).collect();
         let nearest = starters.iter().find(|starter| starter.serving.is_some() || starter.test.is_some());
         if let Some(client) = nearest.and_then(client) {
             return Culprit { is_child: true, ..client };
@@ -147,6 +148,13 @@ impl Attribution {
         }
     }
 
+    fn starter(&self, child: u32, parent: Option<u32>) -> Option<Origin> {
+        let claims = self.claims.borrow();
+        let by_thread =
+            |parent| claims.starter_by_thread(child, parent, |it| self.processes.has_child(parent, it, child));
+        claims.starter(child, parent).or_else(|| by_thread(parent?))
+    }
+
     /// `is_first` is given for bytes on a connection that is open already.
     fn behind_claim(
         &self,
@@ -161,7 +169,7 @@ impl Attribution {
         let Some(pid) = holder.map(|(pid, _)| pid).or(claimant) else { return Culprit::default() };
         let fd = holder.map(|(_, fd)| fd);
         // A server shares its connections among requests, so only the first bytes are surely the opener's.
-        let claimed = match is_first.filter(|_| self.claims.borrow().is_serving(pid)) {
+        let claimed = match is_first.filter(|_| self.claims.borrow().is_shared(pid)) {
             Some(is_first) => fd.filter(|_| is_first).and_then(|fd| self.claims.borrow().agreed(pid, fd, activity)),
             None => self.claims.borrow_mut().take(pid, fd, activity),
         };
@@ -259,6 +267,11 @@ impl Attribution {
 impl Attributor for Attribution {
     fn behind_socket(&self, transport: Transport, from: SocketAddr, to: SocketAddr, activity: Activity<'_>) -> Culprit {
         self.catch_up();
+        let has_browser = !self.pages.borrow().is_empty();
+        let holder = has_browser.then(|| self.processes.holder(transport, from, to)).flatten();
+        if let Some(page) = holder.and_then(|(pid, _)| self.behind_page(pid, activity)) {
+            return page;
+        }
         match activity {
             Activity::Request { address, name, port, is_first } => {
                 self.behind_request(from, to, Activity::Connect { address, name, port, is_held: true }, is_first)

@@ -67,6 +67,10 @@ impl Processes {
         (!name.is_empty()).then_some(name)
     }
 
+    pub(super) fn has_child(&self, pid: u32, thread: u32, child: u32) -> bool {
+        self.read(pid, &format!("task/{thread}/children"), 4096).split(' ').any(|listed| listed.parse() == Ok(child))
+    }
+
     pub(super) fn parent(&self, pid: u32) -> Option<u32> {
         self.read(pid, "stat", 256).rsplit(')').next()?.split(' ').nth(2)?.parse().ok().filter(|parent| *parent > 1)
     }

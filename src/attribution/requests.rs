@@ -24,7 +24,10 @@ impl Attribution {
             Some(sender) => self.culprit_behind(sender.pid, sender.origin, servers + 1),
             None => {
                 let (pid, fd) = self.processes.holder(Transport::Tcp, from, to)?;
-                let client = self.culprit_behind(pid, self.processes.ask(pid, fd).unwrap_or_default(), servers + 1);
+                let request = Activity::Connect { address: to.ip(), name: None, port: to.port(), is_held: true };
+                let client = self.behind_page(pid, request).unwrap_or_else(|| {
+                    self.culprit_behind(pid, self.processes.ask(pid, fd).unwrap_or_default(), servers + 1)
+                });
                 if client.test.is_some() { client } else { self.native_test(pid, None)? }
             }
         };
@@ -79,7 +82,7 @@ impl Attribution {
     }
 
     /// Whether neither the origin's test nor the request that it serves is over.
-    fn is_at_work(&self, pid: u32, origin: &Origin) -> bool {
+    pub(super) fn is_at_work(&self, pid: u32, origin: &Origin) -> bool {
         match &origin.serving {
             Some(serving) => self.being_served.borrow().contains(&serving.id()),
             None if origin.test.is_none() => true,

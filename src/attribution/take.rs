@@ -45,7 +45,10 @@ impl Attribution {
                 self.claims.borrow_mut().void(pid);
                 self.home(&origin).into_iter().for_each(|file| self.outcomes.borrow_mut().began_in(file));
             }
-            What::Stop => _ = self.running.borrow_mut().remove(&identity()),
+            What::Stop => {
+                self.running.borrow_mut().remove(&identity());
+                self.claims.borrow_mut().test_ended(pid, &origin);
+            }
             What::End { outcome, message, is_retry } => {
                 self.running.borrow_mut().remove(&identity());
                 self.outcomes.borrow_mut().place(self.home(&origin));
@@ -57,7 +60,9 @@ impl Attribution {
                     *outcome = Outcome::Flaky;
                 }
                 self.log_test(&origin, (*outcome).into(), *outcome == Outcome::Flaky);
-                self.claims.borrow_mut().void(pid);
+                if *outcome == Outcome::Flaky {
+                    self.forget_crashed_tries(&origin);
+                }
                 self.claims.borrow_mut().test_ended(pid, &origin);
                 let message = message.take().unwrap_or_default();
                 let failure = || {
@@ -79,6 +84,11 @@ impl Attribution {
                 self.claims.borrow_mut().served(pid, serving);
             }
             What::Spawned { id, child, last_pid } => self.claims.borrow_mut().spawned(pid, *id, *child, *last_pid),
+            What::Browser { child } => self.pages.borrow_mut().launched(pid, *child),
+            What::Page { host, .. } if is_too_long(host) => {}
+            What::Page { browser, host, port } => {
+                self.pages.borrow_mut().requested(*browser, take(host), *port, origin)
+            }
             What::Env { name, reader } => {
                 if self.secrets.contains(name) && !reader.as_ref().is_some_and(|place| self.has_fallback(name, place)) {
                     self.report_secret_read(name, self.culprit(pid, origin));
@@ -108,6 +118,13 @@ impl Attribution {
                 if is_too_long(text) => {}
             _ => self.claims.borrow_mut().add(pid, what, origin),
         }
+    }
+
+    /// A runner may try a test again in a new process.
+    fn forget_crashed_tries(&self, origin: &Origin) {
+        self.running.borrow_mut().retain(|(pid, test, file)| {
+            (test, file) != (&origin.test, &origin.test_file) || self.processes.name(*pid).is_some()
+        });
     }
 
     fn log_test(&self, origin: &Origin, outcome: TestState, flaky: bool) {

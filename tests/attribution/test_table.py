@@ -1,6 +1,6 @@
 """Produces the manual's table of what is attributed for each runner, and fails if the manual has another."""
 
-from harness import NODE_MODULES, RUST
+from harness import NODE_MODULES, RUST, WEB_MODULES
 from harness.job import PROJECT
 
 # Each suite's one test connects to port 1 on the line marked OWN, starts curl for port 2 on the line marked CHILD,
@@ -20,6 +20,17 @@ test('pay', async () => {
   process.env.PAYMENTS_API_KEY; // SECRET
 });
 """
+RUBY = """\
+require 'socket'
+describe 'shop' do
+  it 'can pay' do
+    TCPSocket.new('203.0.113.1', 1) rescue nil # OWN
+    system('curl', '-s', '203.0.113.1:2') # CHILD
+    ENV['PAYMENTS_API_KEY'] # SECRET
+  end
+end
+"""
+PLAYWRIGHT = f"const {{ test }} = require('{WEB_MODULES}/@playwright/test');\n{NODE}"
 RUST_TEST = """\
 #[test]
 fn pay() {
@@ -46,6 +57,10 @@ RUNNERS = {
     "jest": ([NODE_MODULES / ".bin/jest", "jest/"], "jest/pay.test.js", NODE),
     "vitest": ([NODE_MODULES / ".bin/vitest", "run", "--globals", "vite/"], "vite/pay.test.js", NODE),
     "node:test": (["node", "--test", "own/pay.js"], "own/pay.js", "const test = require('node:test');\n" + NODE),
+    "mocha": ([WEB_MODULES / ".bin/mocha", "mocha/pay.js"], "mocha/pay.js", NODE.replace("test(", "it(")),
+    "Playwright Test": ([WEB_MODULES / ".bin/playwright", "test", "web/"], "web/pay.spec.js", PLAYWRIGHT),
+    "RSpec": (["rspec"], "spec/pay_spec.rb", RUBY),
+    "minitest": (["ruby", "-rminitest/autorun", "pay_test.rb"], "pay_test.rb", RUBY),
     "cargo nextest": (["cargo", "nextest", "run"], "src/lib.rs", RUST_TEST),
     "cargo test": (["cargo", "test", "--lib", "--", "--test-threads=2"], "src/lib.rs", RUST_TEST),
     "go test": (["go", "test", "-vet=off", "."], "shop_test.go", GO),

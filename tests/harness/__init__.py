@@ -15,6 +15,7 @@ from harness.job import (
     RUST,
     TOOLS,
     UID,
+    WEB_MODULES,
 )
 from harness.observe import SLOWDOWN, obeyed, processes, runtimes, wait_until
 
@@ -38,6 +39,7 @@ __all__ = [
     "SLOWDOWN",
     "TOOLS",
     "UID",
+    "WEB_MODULES",
     "endpoint",
     "obeyed",
     "processes",

@@ -19,6 +19,8 @@ TOOLS = Path("/opt/contain-tests-tools")
 NODE_MODULES = TOOLS / "node/node_modules"
 # pnpm, yarn, mock-fs and the newest vitest, which needs this Node.
 NEWEST_MODULES, NEWEST_NODE = TOOLS / "newest-node/node_modules", TOOLS / "conda/node/bin"
+# Playwright Test, Express and mocha.
+WEB_MODULES = TOOLS / "web-node/node_modules"
 RUST = TOOLS / "rust"
 SUDO_RULE = Path("/etc/sudoers.d/runner")
 HEAD_SHA, BASE_SHA, MERGE_SHA = "a" * 40, "b" * 40, "c" * 40

@@ -33,6 +33,9 @@ pub struct Origin {
     pub line: Option<u32>,
     /// The request that a server is doing this for, if it has not answered yet.
     pub serving: Option<Box<Serving>>,
+    /// Other tests run in other threads. A claim then stands until its own test ends, and no longer.
+    #[serde(default)]
+    pub is_concurrent: bool,
 }
 
 /// A TCP connection: the client's port, and the server's address and port.
@@ -71,7 +74,7 @@ pub enum What {
         #[serde(default)]
         is_inner: bool,
     },
-    /// A test that began was interrupted, or has an outcome that the hook cannot tell.
+    /// A test that began was interrupted, will be tried again, or is counted by another process.
     Stop,
     /// A runner began or, with a status, ended. Finding no test is status 0 where the hook can tell.
     Runner { name: String, status: Option<i32> },
@@ -109,9 +112,14 @@ pub enum What {
     Open { path: String },
     /// Written before a child is started. `id` is unique within the writer. `last_pid` is the newest so far, by which
     /// a child that an earlier call left running is told from this one.
-    Spawn { id: u64, last_pid: Option<u32> },
+    /// `thread` is the caller's id in the kernel, by which the children of calls that overlap are told apart.
+    Spawn { id: u64, last_pid: Option<u32>, thread: Option<u32> },
     /// Written once the child's pid is known, or else when the call is over. `last_pid` is then the newest so far.
     Spawned { id: u64, child: Option<u32>, last_pid: Option<u32> },
+    /// The writer has started a browser, and will say what its pages request.
+    Browser { child: u32 },
+    /// A page of that browser makes a request, or has just made one. The origin has the test that drives it.
+    Page { browser: u32, host: String, port: u16 },
     /// The workspace's own code read a stripped, secret-looking variable and found it absent.
     Env { name: String, reader: Option<Place> },
     /// Some code read a removed setting and found it absent. `is_direct` says that it was the workspace's own.

@@ -2,6 +2,7 @@
 
 mod node;
 mod python;
+mod ruby;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -66,6 +67,7 @@ pub fn install(installation: &mut Installation<'_>) {
     if let Some(config) = serde_json::to_string(&installation.config).or_trace("configure the hooks") {
         installation.files.push((Path::new(FOLDER).join("config.json"), config));
         python::install(installation);
+        ruby::install(installation);
     }
     node::install(installation);
 }

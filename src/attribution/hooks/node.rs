@@ -30,7 +30,13 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "variables.cjs",
     "trust.cjs",
     "runner.cjs",
+    "marks.cjs",
     "jest.cjs",
+    "mocha.cjs",
+    "playwright.cjs",
+    "playwright-counts.cjs",
+    "playwright-reporter.cjs",
+    "chromium.cjs",
     "vitest.cjs",
     "node-test.cjs"
 ];

@@ -2,8 +2,8 @@
 // Follows jest-circus, through the events that it offers to a test environment.
 
 const { createRequire } = require('node:module');
-const { types } = require('node:util');
 const vm = require('node:vm');
+const { markOn, marked, newMark } = require('./marks.cjs');
 const { quietly, watch } = require('./patch.cjs');
 const { begin, beginFile, end, leave, runner, running } = require('./tests.cjs');
 
@@ -21,26 +21,6 @@ const { begin, beginFile, end, leave, runner, running } = require('./tests.cjs')
  * @property {Error} asyncError Made where the test is defined.
  */
 
-const MARK = 'contain-tests:';
-
-/**
- * Puts a frame of this name beneath a function, also while it awaits. jest hides the frame when it prints a stack.
- * @param {Function} body
- * @param {string} name
- */
-function marked(body, name) {
-  if (typeof body !== 'function' || types.isGeneratorFunction(body)) return body;
-  const awaiter = async (/** @type {unknown} */ promise) => await promise;
-  /** @type {(this: unknown, ...args: unknown[]) => unknown} */
-  const caller = function (...args) {
-    const result = Reflect.apply(body, this, args);
-    return types.isPromise(result) ? awaiter(result) : result;
-  };
-  Object.defineProperty(awaiter, 'name', { value: name });
-  // The length tells jest whether to pass `done`.
-  return Object.defineProperties(caller, { name: { value: name }, length: { value: body.length } });
-}
-
 /** One test file, from the moment its environment exists. */
 class FileRun {
   /** @type {Map<Entry, Test>} */
@@ -54,7 +34,6 @@ class FileRun {
   /** @type {unknown} */
   loadError;
   hasFinished = false;
-  static marksMade = 0;
 
   /** @type {(environment: any, file: string) => FileRun} */
   static attach(environment, file) {
@@ -67,10 +46,7 @@ class FileRun {
       return result;
     };
     runner.environments = () => [process.env, run.global.process.env];
-    runner.testBehind = (sites) => {
-      const mark = sites.map((site) => site.getFunctionName()).find((name) => name?.includes(MARK));
-      return mark ? run.marks.get(mark.slice(mark.indexOf(MARK)))?.() : undefined;
-    };
+    runner.testBehind = (sites) => run.marks.get(markOn(sites) ?? '')?.();
     beginFile(file);
     return run;
   }
@@ -86,7 +62,7 @@ class FileRun {
 
   /** @type {(owner: { fn: Function }, test: () => Test | undefined) => void} */
   mark(owner, test) {
-    const name = MARK + FileRun.marksMade++;
+    const name = newMark();
     this.marks.set(name, test);
     owner.fn = marked(owner.fn, name);
   }

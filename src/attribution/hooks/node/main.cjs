@@ -3,6 +3,8 @@
 
 const { quietly } = require('./patch.cjs');
 
+const PLAYWRIGHTS_WORKER = /playwright(\/test)?\/lib\/(worker\/workerProcessEntry|common\/process)\.js$/;
+
 quietly(() => require('./real-fs.cjs').install());
 quietly(() => require('./inherit.cjs').install());
 quietly(() => require('./network.cjs').install());
@@ -13,6 +15,8 @@ quietly(() => require('./variables.cjs').install());
 quietly(() => require('./runner.cjs').install());
 quietly(() => require('./node-test.cjs').install());
 quietly(() => require('./jest.cjs').install());
+quietly(() => require('./mocha.cjs').install());
+if (PLAYWRIGHTS_WORKER.test(process.argv[1] ?? '')) quietly(() => require('./playwright.cjs').install());
 quietly(() => require('./journal.cjs').config.reads_http && require('./trust.cjs').install());
 if (process.env.VITEST) quietly(() => require('./vitest.cjs').install());
 // Last, since the modules above keep the file functions that they found.

@@ -20,6 +20,8 @@ const runner = {
   file: undefined,
   /** @type {(sites: NodeJS.CallSite[]) => Test | undefined} */
   testBehind: () => undefined,
+  /** @type {() => Place | undefined} For work whose stack has lost its caller. */
+  placeBehind: () => undefined,
   /** Every copy of the environment that the tests see. */
   environments: () => [process.env],
   /** Goes up whenever the supervisor forgets this process's claims. */
@@ -80,6 +82,13 @@ function begin(test, isAlone) {
 /** @param {Test} test */
 function leave(test) {
   if (running.delete(test) && test.outerTmp) useTmp(test.outerTmp);
+}
+
+/** @param {Test} test It is not counted, or not yet. */
+function stop(test) {
+  leave(test);
+  runner.epoch++;
+  send('stop', named(test));
 }
 
 /** Tells the processes that this one is about to start that a test started them. */
@@ -167,11 +176,12 @@ function testAround(places) {
  */
 function originLater(sites = capture()) {
   const known = quietly(() => runner.testBehind(sites));
+  const caller = runner.placeBehind();
   const request = servers.current();
   return () => {
     const places = placesOf(sites);
     const test = known ?? quietly(() => testAround(places));
-    return { ...(test && named(test)), ...best(places, test?.file ?? runner.file), serving: request?.at(places[0]) };
+    return { ...(test && named(test)), ...(best(places, test?.file ?? runner.file) ?? caller), serving: request?.at(places[0]) };
   };
 }
 
@@ -180,4 +190,4 @@ function origin(sites) {
   return originLater(sites)();
 }
 
-module.exports = { begin, beginFile, end, explainSkip, isInnerRun, leave, markAsTesting, origin, originLater, runner, running };
+module.exports = { begin, beginFile, end, explainSkip, isInnerRun, leave, markAsTesting, named, origin, originLater, runner, running, stop };
