@@ -1,11 +1,14 @@
 """The lab's fixtures, and the rule that no test may be skipped."""
 
 import functools
+import json
 import shutil
 import socket
+import types
 
 import pytest
 
+from harness.bank import ADDRESS, FOLDER, serving
 from harness.far_side import FarSide
 from harness.job import BINARY, Job
 
@@ -78,6 +81,30 @@ def network():
 def far(network):
     network.reset()
     return network
+
+
+@pytest.fixture(scope="session")
+def bank_server(network):
+    with serving("log"):
+        yield FOLDER
+
+
+@pytest.fixture
+def bank(bank_server, far):
+    """api.bank.example, over HTTPS. logs.bank.example has the same address, and is not in the certificate."""
+    log = bank_server / "log"
+    log.write_text("")
+    far.names.update({"api.bank.example": ADDRESS, "logs.bank.example": ADDRESS})
+
+    def heard():
+        return [json.loads(line) for line in log.read_text().splitlines()]
+
+    return types.SimpleNamespace(
+        address=ADDRESS,
+        authority=bank_server / "ca.pem",
+        heard=heard,
+        lines=lambda: [f"{request['method']} {request['url']}" for request in heard()],
+    )
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ def serving(log):
     """Once in a lab. The authority is ca.pem in FOLDER."""
     FOLDER.mkdir()
     new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-    leaf = "-addext subjectAltName=DNS:api.bank.example -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key"
+    leaf = "-addext subjectAltName=DNS:api.bank.example,DNS:api.stripe.com -addext basicConstraints=CA:FALSE"
+    leaf += " -CA ca.pem -CAkey ca.key"
     for rest in ["-subj /CN=lab -keyout ca.key -out ca.pem", f"-subj /CN=bank -keyout key -out cert {leaf}"]:
         subprocess.run(f"{new} {rest}".split(), cwd=FOLDER, check=True, capture_output=True)
     with open("/etc/ssl/certs/ca-certificates.crt", "a") as bundle:

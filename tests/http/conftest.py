@@ -1,12 +1,10 @@
-"""The API on the far side, a client for it, and a stub on the runner."""
+"""A client for the API on the far side, and a stub on the runner."""
 
 import http.server
-import json
 import types
 
 import pytest
 
-from harness.bank import ADDRESS, FOLDER, serving
 from harness.servers import tcp_server
 
 CLIENT = """
@@ -33,30 +31,6 @@ def statuses(peer, text):
         replies += more
     return [int(status) for status in re.findall(rb"HTTP/1.. (\\d+)", replies)]
 """
-
-
-@pytest.fixture(scope="session")
-def bank_server(network):
-    with serving("log"):
-        yield FOLDER
-
-
-@pytest.fixture
-def bank(bank_server, far):
-    """api.bank.example, which api.cjs serves. logs.bank.example has the same address, and is not in the certificate."""
-    log = bank_server / "log"
-    log.write_text("")
-    far.names.update({"api.bank.example": ADDRESS, "logs.bank.example": ADDRESS})
-
-    def heard():
-        return [json.loads(line) for line in log.read_text().splitlines()]
-
-    return types.SimpleNamespace(
-        address=ADDRESS,
-        authority=bank_server / "ca.pem",
-        heard=heard,
-        lines=lambda: [f"{request['method']} {request['url']}" for request in heard()],
-    )
 
 
 @pytest.fixture

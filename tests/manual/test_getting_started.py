@@ -7,7 +7,7 @@ import yaml
 
 from github.conftest import api  # noqa: F401
 from github.test_action import act
-from harness import BASE_SHA, BINARY, PROJECT
+from harness import BASE_SHA, BINARY, PROJECT, SECRET
 
 PAGE = (PROJECT / "docs/getting-started.md").read_text()
 
@@ -17,23 +17,37 @@ def blocks(language: str) -> list[str]:
 
 
 WORKFLOW, MENDED_STEP, POLICY, _APP_STEP = blocks("yaml")
-SUITE, MOCKED_TEST = blocks("python")
-MENDED_SUITE = re.sub(r"def test_charge.*?\n(?=\n\n)", MOCKED_TEST, SUITE, flags=re.S)
+[SUITE], [RECORD] = blocks("python"), blocks("sh")
 RED, GREEN = blocks("text")
 JOB = yaml.safe_load(WORKFLOW)["jobs"]["tests"]
 FIRST_STEP = JOB["steps"][-1]
 
 
+def record(job, bank):
+    """As on a laptop, which has none of the runner's variables."""
+    key = f"sk_test_{SECRET}4711"
+    laptop = {name: None for name in job.env if name not in ("HOME", "LANG")}
+    run = job.bare(["sh", "-c", RECORD], env=laptop | {"PATH": f"{BINARY.parent}:{job.env['PATH']}", "STRIPE_KEY": key})
+    assert (run.code, [request["headers"]["authorization"] for request in bank.heard()]) == (0, [f"Bearer {key}"]), run
+    saved = (job.workspace / "recordings/api.stripe.com.har").read_text()
+    assert "tok_visa" in saved and "sk_test_" not in saved
+    job.commit("recordings")
+
+
 @pytest.mark.parametrize(
-    ("suite", "step", "policy", "log", "conclusion"),
+    ("step", "policy", "log", "conclusion"),
     [
-        pytest.param(SUITE, FIRST_STEP, None, RED, "failure", id="red"),
-        pytest.param(MENDED_SUITE, yaml.safe_load(MENDED_STEP)[0], None, GREEN, "success", id="inputs"),
-        pytest.param(MENDED_SUITE, FIRST_STEP, POLICY, GREEN, "success", id="merged policy"),
+        pytest.param(FIRST_STEP, None, RED, "failure", id="red"),
+        pytest.param(yaml.safe_load(MENDED_STEP)[0], None, GREEN, "success", id="inputs"),
+        pytest.param(FIRST_STEP, POLICY, GREEN, "success", id="merged policy"),
     ],
 )
-def test_each_stage_prints_what_the_page_shows(job, api, suite, step, policy, log, conclusion):  # noqa: F811
-    job.commit(job.write("generated-tests/test_shop.py", suite))
+def test_each_stage_prints_what_the_page_shows(job, far, bank, api, step, policy, log, conclusion):  # noqa: F811
+    far.names["api.stripe.com"] = bank.address
+    job.commit(job.write("generated-tests/test_shop.py", SUITE))
+    if log == GREEN:
+        record(job, bank)
+    far.forget()
     job.write(".vars", "REGION=eu\n")
     if policy:
         job.policy(policy)
@@ -45,4 +59,5 @@ def test_each_stage_prints_what_the_page_shows(job, api, suite, step, policy, lo
     printed = re.sub(r"\x1b\[[\d;]*m", "", run.text)
     assert [line for line in log.splitlines() if line not in printed] == [], run
     assert [(check["name"], check["conclusion"]) for check in api.checks] == [("contain-tests", conclusion)]
-    assert {note["start_line"] for note in api.annotations} == ({10, 14, 17} if log == RED else set())
+    assert {note["start_line"] for note in api.annotations} == ({9, 13} if log == RED else set())
+    assert (len(bank.heard()), "api.stripe.com" in far.lookups) == (int(log == GREEN), False)
