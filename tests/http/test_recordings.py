@@ -9,7 +9,7 @@ import types
 
 import pytest
 
-from harness import SECRET
+from harness import SECRET, TOOLS
 from harness.servers import tcp_server
 
 API = "https://api.bank.example"
@@ -197,6 +197,31 @@ def test_files_of_other_tools_as_people_save_them(job, script):
     assert run.answer[:7] == ["decoded", None, ["a=1", "b=2"], "1234", 304, "attached", "stored"]
     assert run.answer[7:] == ["\xff\0\1", "from the cache", "é", "a\xff", "Ã©", 502, 502]
     assert "entry 10 of tapes/Browser.HAR: it was saved without the answer's body" in run.text
+
+
+@pytest.mark.parametrize("content", ["embed", "attach"])
+def test_a_file_that_playwright_wrote(job, api, script, content):
+    api.reply = lambda request: (200, {"Content-Type": "text/html; charset=utf-8"}, "é".encode() + request.body)
+    job.write(
+        "browse.cjs",
+        f"""(async () => {{
+          const {{ chromium }} = require("{TOOLS}/web-node/node_modules/@playwright/test");
+          const browser = await chromium.launch({{ executablePath: "/usr/bin/chromium" }});
+          const page = await browser.newPage({{ recordHar: {{ path: "tapes/page.har", content: "{content}" }} }});
+          await page.goto(require("fs").readFileSync("url", "utf8"));
+          const pay = () => fetch("/pay", {{ method: "POST", body: '{{"a":1,"b":2}}' }}).then((it) => it.text());
+          await page.evaluate(pay);
+          await page.context().close();
+          await browser.close();
+        }})();""",
+    )
+    assert job.bare(["node", "browse.cjs"]).code == 0
+    count = api.count
+    probe = script("""
+        url = open("url").read()
+        answer([text.encode("latin-1").decode() for text in (said(url), said(url + "/pay", '{"b": 2, "a": 1}'))])""")
+    run = job.contain(probe, *REPLAY)
+    assert (run.answer, run.code, api.count) == (["é", 'é{"a":1,"b":2}'], 0, count)
 
 
 @pytest.mark.parametrize(

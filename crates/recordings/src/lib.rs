@@ -10,6 +10,8 @@ mod multipart;
 mod record;
 mod replay;
 mod scrub;
+#[cfg(test)]
+mod tests;
 
 pub use capture::{Capture, Room};
 pub use folder::{Cleaner, Folder};

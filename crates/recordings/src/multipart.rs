@@ -20,8 +20,15 @@ pub fn boundary(body: &[u8]) -> Option<&[u8]> {
 
 /// `None` unless the body is multipart from its start to its end.
 pub fn parts(body: &[u8]) -> Option<Vec<Part<'_>>> {
-    let delimiter = [b"\n--", boundary(body)?].concat();
-    let mut start = memmem::find(body, &delimiter[1..])? + delimiter.len() - 1;
+    let (parts, end) = boundary(body).and_then(|_| parts_within(body))?;
+    body[end..].trim_ascii().is_empty().then_some(parts)
+}
+
+/// Other text may come before and after them. Returns where they end too.
+pub fn parts_within(body: &[u8]) -> Option<(Vec<Part<'_>>, usize)> {
+    let first = if boundary(body).is_some() { 0 } else { memmem::find(body, b"\n--")? };
+    let delimiter = [b"\n--", boundary(&body[first..])?].concat();
+    let mut start = first + memmem::find(&body[first..], &delimiter[1..])? + delimiter.len() - 1;
     let mut parts = Vec::new();
     for next in memmem::find_iter(body, &delimiter).take(MOST_FIELDS) {
         let Some(part) = body.get(start..=next) else { continue };
@@ -32,7 +39,7 @@ pub fn parts(body: &[u8]) -> Option<Vec<Part<'_>>> {
         parts.push(Part { name: name.unwrap_or_default(), file_name, content: (start + head).min(end)..end });
         start = next + delimiter.len();
     }
-    (body[start..].trim_ascii_end() == b"--").then_some(parts)
+    body[start..].starts_with(b"--").then_some((parts, start + 2))
 }
 
 fn parameter<'a>(head: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {

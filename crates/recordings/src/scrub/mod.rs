@@ -146,19 +146,39 @@ impl<'a> Scrubber<'a> {
 
     /// With `keeps_length`, a binary format whose fields have their length before them stays readable.
     pub fn body(&self, body: &[u8], genre: Genre, keeps_length: bool) -> Vec<u8> {
-        let Some(parts) = multipart::parts(body) else { return self.part(body, genre, keeps_length) };
-        let edits = parts.into_iter().map(|part| {
+        let (mut clean, mut done) = (Vec::new(), 0);
+        let Some((parts, _)) = multipart::parts_within(body) else { return self.part(body, genre, keeps_length) };
+        for part in parts {
             let (name, content) = (String::from_utf8_lossy(part.name), &body[part.content.clone()]);
             let is_field = part.file_name.is_none() && is_secret(&name, content, Syntax::Parameter, genre);
-            (part.content, if is_field { self.field(&name, content) } else { self.part(content, genre, keeps_length) })
-        });
-        self.known(&replace(body, edits))
+            clean.extend(self.by_name(&body[done..part.content.start], genre, 0));
+            clean.extend(if is_field { self.field(&name, content) } else { self.part(content, genre, keeps_length) });
+            done = part.content.end;
+        }
+        clean.extend(self.by_name(&body[done..], genre, 0));
+        self.known(&clean)
+    }
+
+    /// Nothing, unless it is UTF-16 that begins with a byte order mark or with ASCII.
+    fn wide(&self, body: &[u8], genre: Genre) -> Option<Vec<u8>> {
+        type Order = (fn([u8; 2]) -> u16, fn(u16) -> [u8; 2]);
+        let (read, write): Order = match body {
+            [0xff, 0xfe, ..] | [b'\t'..=b'~', 0, b'\t'..=b'~', 0, ..] => (u16::from_le_bytes, u16::to_le_bytes),
+            [0xfe, 0xff, ..] | [0, b'\t'..=b'~', 0, b'\t'..=b'~', ..] => (u16::from_be_bytes, u16::to_be_bytes),
+            _ => return None,
+        };
+        let (units, odd) = body.as_chunks();
+        let text = String::from_utf16(&Vec::from_iter(units.iter().copied().map(read))).ok()?;
+        let clean = String::from_utf8(self.known(&self.by_name(text.as_bytes(), genre, 0))).ok()?;
+        Some(clean.encode_utf16().flat_map(write).chain(odd.iter().copied()).collect())
     }
 
     fn part(&self, body: &[u8], genre: Genre, keeps_length: bool) -> Vec<u8> {
         let packed = body.starts_with(GZIP_MAGIC).then(|| inflate(&mut MultiGzDecoder::new(body), true).ok()).flatten();
         let plain = packed.as_deref().unwrap_or(body);
-        let clean = if plain.iter().take(1024).any(|byte| *byte < b'\t') {
+        let clean = if let Some(wide) = self.wide(plain, genre) {
+            mask(&wide, (self.finder)(&wide), keeps_length)
+        } else if plain.iter().take(1024).any(|byte| *byte < b'\t') {
             mask(plain, (self.finder)(plain), keeps_length)
         } else {
             self.known(&self.by_name(plain, genre, 0))
