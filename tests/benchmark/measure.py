@@ -13,8 +13,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import BINARY, UID
+from harness.observe import SLOWDOWN
 
-PATIENCE = 120
+PATIENCE = 120 * SLOWDOWN
 # The kernel is still taking down the previous sandbox for a moment, which the next contender should not pay for.
 PAUSE = 0.1
 PTRACE_CONT, PTRACE_DETACH, PTRACE_SEIZE, PTRACE_EVENT_EXIT = 7, 17, 0x4206, 6

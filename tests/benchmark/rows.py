@@ -134,7 +134,7 @@ def test_http(job, far, table):
         with peers.mitmproxy(job, api) as proxy:
             others = [Contender(*it) for it in [("mitmproxy", workloads.wrk(proxy)), ("direct", workloads.wrk(api))]]
             series = in_turn(job, [contained(workloads.wrk(api), *options), *others], 5)
-        assert not any("Non-2xx" in sample.text for one in series for sample in one.samples)
+        assert not any(re.search("Non-2xx|Socket errors", sample.text) for one in series for sample in one.samples)
         table.add("HTTPS requests, with a rule and a key", rate, *series)
         download = ["sh", "-c", f"test $(curl -sS {api}/v1/mebibytes/1024 | wc -c) = {1 << 30}"]
         weighed = in_turn(job, [contained(download, *options)], 3, weigh=True)
