@@ -3,6 +3,8 @@
 #![no_main]
 
 use policy::{HttpRequest, HttpRule, RequestPath};
+use wire::framing::Framing;
+use wire::range::ByteRange;
 use wire::swap::Swap;
 
 fn judge(text: &str) -> Option<()> {
@@ -35,9 +37,14 @@ fn swapped(bytes: &[u8], size: usize) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(swapped(bytes, bytes.len() + 1), swapped(bytes, 1 + bytes.len() % 7));
-    wire::websocket::Frames::default().ends_with(bytes);
+    wire::websocket::Rewriter::new(Swap::new(vec![("ab".into(), "123".into())])).push(bytes);
+    let mut framing = Framing::default();
+    assert_eq!(Framing::default().feed(bytes), bytes.chunks(1 + bytes.len() % 7).find_map(|chunk| framing.feed(chunk)));
     let Ok(text) = str::from_utf8(bytes) else { return };
     judge(text);
+    if let Some((range, sent)) = text.split_once('\n').and_then(|it| Some((ByteRange::parse(it.0.as_bytes())?, it.1))) {
+        _ = (range.widened(9), range.narrow(sent.as_bytes(), 9));
+    }
     if let Ok(rule) = text.parse::<HttpRule>() {
         _ = rule.to_string();
     }

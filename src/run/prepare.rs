@@ -194,7 +194,7 @@ fn lay_out(
         passed: &environment.passed,
         credential_paths: &environment.credential_paths,
         search: secrets,
-        given_values: &sweep::given_values(environment),
+        given_values: &sweep::given_values(environment, policy),
         tests: &sweep::test_files(policy),
         private: &[&scratch.path, out, &out.join("events.jsonl"), &out.join(APP_LOG)],
         hooks_folder: (hooks::WRITABLE_FOLDER, hooks::SCRATCH),

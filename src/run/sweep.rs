@@ -19,9 +19,11 @@ pub fn search(outer: &Outer, environment: &Environment, passwords: &[(String, St
 }
 
 /// The values that the policy or the workflow gives the tests on purpose.
-pub fn given_values(environment: &Environment) -> Vec<String> {
+pub fn given_values(environment: &Environment, policy: &Policy) -> Vec<String> {
     let given = environment.passed.iter().filter(|(name, _)| environment.passes_on_purpose(&name.to_string_lossy()));
-    given.map(|(_, value)| value.to_string_lossy().into_owned()).collect()
+    // In a file, `STRIPE_KEY: api.stripe.com` looks like a secret.
+    let injections = policy.network.http.injections.iter().map(|injection| injection.value.to_string());
+    given.map(|(_, value)| value.to_string_lossy().into_owned()).chain(injections).collect()
 }
 
 /// A pattern that an option gives counts, whatever the baseline says.

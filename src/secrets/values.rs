@@ -27,9 +27,13 @@ const FILE_ENDINGS: &[&str] =
 /// Values that make a setting such as `RUST_LOG=auth=debug` a switch, whatever its name.
 const SWITCHES: &[&str] = &["", "0", "1", "true", "false", "on", "off", "trace", "debug", "info", "warn", "error"];
 
+/// The action's inputs that only name secrets. `STRIPE_KEY=api.stripe.com` would make a secret of the host.
+const NAMING_INPUTS: [&str; 4] = ["INJECT_SECRET", "INJECT-SECRET", "SECRET_NAME", "SECRET-NAME"];
+
 /// Adds what must not be printed of this variable.
 pub(super) fn collect(name: &str, value: &str, secrets: &mut Vec<String>) {
-    if value.len() < MIN_CHARS {
+    let input = name.trim_start_matches("CONTAIN_TESTS_").strip_prefix("INPUT_");
+    if value.len() < MIN_CHARS || input.is_some_and(|input| NAMING_INPUTS.contains(&input)) {
         return;
     }
     let mut add = |secret: &str| {

@@ -38,8 +38,10 @@ def test_each_request_on_a_connection_is_judged_and_named(job, bank):
 
 def test_what_is_ambiguous_is_refused(job, bank, client):
     paths = ["/v1/../v2", "/v1/%2e%2E/v2", "/v1/..%2fv2", "/v1/..;/v2", "/v1//../v2", "/v1/..\\v2", "//v2/v1/", "*"]
+    paths.append("/v1/.%09./v2")
     heads = [f"GET {path} HTTP/1.1\r\n{HOST}" for path in paths]
     extras = [HOST, "X-HTTP-Method-Override: DELETE\r\n", "X-Original-URL: /v2\r\n", "Connection: Host\r\n"]
+    extras += ["X_HTTP_Method_Override: DELETE\r\n", "X_Original_URL: /v2\r\n", "Transfer_Encoding: chunked\r\n"]
     extras += [f"Connection: Upgrade\r\nUpgrade: {protocol}\r\n" for protocol in ("websocket", "tcp")]
     heads += [f"GET /v1/ HTTP/1.1\r\n{HOST}{extra}" for extra in extras]
     heads += [f"GET /v1/ HTTP/1.1\r\nHost: {host}\r\n" for host in ("logs.bank.example", "api.bank.example:8443")]
@@ -53,11 +55,28 @@ def test_what_is_ambiguous_is_refused(job, bank, client):
     assert set(bank.lines()) == {"GET /v1/end"}
 
 
-def test_a_body_with_two_lengths_hides_no_request(job, bank, client):
-    rest = f"0\r\n\r\nDELETE /v1/a HTTP/1.1\r\n{HOST}\r\n"
-    text = f"GET /v1/a HTTP/1.1\r\n{HOST}Content-Length: {len(rest)}\r\nTransfer-Encoding: chunked\r\n\r\n{rest}"
-    job.contain(client(f"statuses(connect(), {text!r})"), *RULE)
-    assert bank.lines() == ["GET /v1/a"] and "content-length" not in bank.heard()[0]["headers"]
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_request_with_two_lengths_is_refused(job, bank, client, step):
+    lengths = "".join(["Content-Length: 5\r\n", "Transfer-Encoding: chunked\r\n"][::step])
+    both = f"PUT /v1/both HTTP/1.1\r\n{HOST}{lengths}\r\n0\r\n\r\n"
+    # As a body, the same text is only data.
+    chunked = f"PUT /v1/a HTTP/1.1\r\n{HOST}Transfer-Encoding: chunked\r\n\r\n{len(both):x}\r\n{both}\r\n0\r\n\r\n"
+    run = job.contain(client(f"answer(statuses(connect(), {chunked + both!r}))"), "--allow-http", f"PUT {API}/v1/*")
+    assert (run.answer, bank.lines(), run.code) == ([200, 403], ["PUT /v1/a"], 123)
+    assert "both Content-Length and Transfer-Encoding" in run.findings("http-denied")[0]["message"]
+
+
+def test_no_request_follows_a_body_that_a_server_may_leave_unread(job, bank, client):
+    script = f"curl -sS --http1.1 -d body -X GET {API}/v1/a --next --http1.1 -d body {API}/v1/b {API}/v1/c"
+    assert job.contain(script.split(), "--allow-http", f"GET,POST {API}/v1/*").stdout.count('"size":4') == 3
+    first, second, third = bank.heard()
+    assert first["headers"]["connection"] == "close" and first["link"] != second["link"] == third["link"]
+
+
+def test_the_rule_that_a_finding_offers_has_the_connections_port(job, bank, client):
+    probe = client('statuses(connect(port=8443), "GET /v2 HTTP/1.1\\r\\nHost: api.bank.example\\r\\n\\r\\n")')
+    run = job.contain(probe, "--allow-http", f"GET {API}:8443/v1/*")
+    assert run.subjects("http-denied") == [f"GET {API}:8443/v2"]
 
 
 def test_the_server_sees_the_path_that_was_judged(job, bank, client):

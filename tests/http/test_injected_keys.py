@@ -42,6 +42,40 @@ def test_headers_get_the_key_and_echoes_get_the_decoy(job, bank, client, real):
     assert heard[1]["accept-encoding"] == "gzip" and real not in run.everything
 
 
+@pytest.mark.parametrize(
+    "real",
+    [f"Token {REAL}", "Basic " + base64.b64encode(f"me:{REAL}".encode()).decode()],
+    ids=["scheme", "login"],
+)
+def test_an_echo_of_the_secret_part_alone_is_blanked(job, bank, client, real):
+    probe = client("""
+        request = urllib.request.Request(API + "/v1/words", headers={"Authorization": os.environ["BANK"]})
+        text = urllib.request.urlopen(request).read().decode()
+        answer([SECRET in text, "x" * 20 in text])""")
+    assert job.contain(probe, *OPTIONS, env={"BANK": real}).answer == [False, True]
+    assert bank.heard()[0]["headers"]["authorization"] == real
+
+
+def test_an_echo_over_plain_http_gets_the_decoy(job, bank, client):
+    probe = client("""
+        call("GET", API + "/v1/me", Authorization=os.environ["BANK"])
+        answer(call("GET", "http://api.bank.example/v1/last") == os.environ["BANK"])""")
+    assert job.contain(probe, *OPTIONS).answer is True
+
+
+def test_ranges_are_served_from_the_reply_with_the_decoy(job, bank, client):
+    probe = client("""
+        key = os.environ["BANK"]
+        text = "-" * 500 + key + "+" * 500
+        def get(bytes):
+            return call("GET", API + "/v1/ranged", Authorization=key, Range=f"bytes={bytes}")
+        spans = [(0, 9), (495, 505), (506, 520), (1000, 2000)]
+        answer([[get(f"{first}-{last}") == text[first : last + 1] for first, last in spans],
+            get("500-505,506-520") == text, get(f"{len(text)}-2000")])""")
+    run = job.contain(probe, *OPTIONS)
+    assert (run.answer, run.report["findings"]) == ([[True] * 4, True, 416], [])
+
+
 def test_a_reply_that_cannot_be_searched_is_withheld(job, bank, client):
     run = job.contain(client('answer(call("GET", API + "/v1/packed/br", Authorization=os.environ["BANK"]))'), *OPTIONS)
     assert run.answer == 502 and "cannot be searched" in run.findings("egress-denied")[0]["message"]
@@ -83,7 +117,8 @@ def test_another_host_at_the_same_address_gets_no_key(job, bank, client):
     assert run.answer == [403, 200] and SECRET not in str(bank.heard())
 
 
-def test_a_websocket_needs_its_own_rule_and_keeps_the_key_out(job, bank, client):
+@pytest.mark.parametrize("real", [REAL, "short-one"])
+def test_a_websocket_needs_its_own_rule_and_is_searched_both_ways(job, bank, client, real):
     probe = client("""
         key, peer = os.environ["BANK"], connect(port=8443)
         head = "Connection: Upgrade\\r\\nUpgrade: websocket\\r\\nSec-WebSocket-Key: a2V5\\r\\nAuthorization: " + key
@@ -91,18 +126,35 @@ def test_a_websocket_needs_its_own_rule_and_keeps_the_key_out(job, bank, client)
         stream = peer.makefile("rb")
         while stream.readline().strip():
             pass
-        greeting = stream.read(stream.read(2)[1]).decode()
-        peer.sendall(b"\\x81\\x02hi")
-        answer([greeting == key + " p", stream.read(4)[2:].decode()])""")
-    run = job.contain(probe, *INJECT, "--allow-http", "GET wss://api.bank.example:8443/v1/live")
-    assert (run.answer, run.code, run.report["notes"]) == ([True, "hi"], 0, [])
-    assert bank.heard()[0]["headers"]["authorization"] == REAL
+        frame = lambda: stream.read(stream.read(2)[1]).decode()
+        greeting = frame() + frame()
+        peer.sendall(bytes([0x81, 0x80 + len(key), 7, 7, 7, 7, *(byte ^ 7 for byte in key.encode())]))
+        answer([greeting == key + " p", frame() == key])""")
+    run = job.contain(probe, *INJECT, "--allow-http", "GET wss://api.bank.example:8443/v1/live", env={"BANK": real})
+    assert (run.answer, run.report["notes"], bank.heard()[0]["headers"]["authorization"]) == ([True] * 2, [], real)
+    [finding] = run.report["findings"]
+    assert (finding["rule"], finding["subject"]) == ("decoy-leaked", "BANK") and "stream" in finding["message"]
 
 
 def test_the_real_value_is_a_secret_whatever_its_name(job):
     job.write("notes.txt", f"remember {REAL}\n")
     run = job.contain(job.probe('answer([leaks("notes.txt"), SECRET in str(os.environ)])'), *OPTIONS, "--verbose")
     assert run.answer == [False, False] and SECRET not in run.everything
+
+
+@pytest.mark.parametrize("place", ["input", "policy"])
+def test_the_keys_host_is_not_taken_for_a_secret(job, bank, place):
+    if place == "policy":
+        job.policy("version: 1\nenv:\n  inject:\n    BANK_KEY: api.bank.example\n")
+    else:
+        job.env["CONTAIN_TESTS_INPUT_INJECT_SECRET"] = "BANK_KEY=api.bank.example"
+    run = job.contain(["curl", "-s", API], "--record", "api.bank.example", "--recordings", "tapes")
+    assert (run.code, run.events("http")[0]["url"]) == (0, f"{API}/") and "tapes/api.bank.example.har" in run.text
+
+
+def test_a_key_in_the_place_of_the_host_is_refused(job):
+    run = job.contain(["cat", "/.contain-tests/authority.pem"], "--inject-secret", "BANK=0123456789abcdef0123")
+    assert run.code == 125 and "is no HOST" in run.text and "0123456789" not in run.everything
 
 
 def test_a_missing_secret_is_noted(job):

@@ -11,6 +11,8 @@ pub type Flaw = &'static str;
 const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 const ROUTING_HEADERS: [&str; 4] = ["x-original-url", "x-rewrite-url", "x-forwarded-host", "x-http-host-override"];
 
+pub const TWO_LENGTHS: Flaw = "both Content-Length and Transfer-Encoding";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upgrade {
     None,
@@ -28,6 +30,8 @@ pub fn authority(head: &Parts, scheme: &str) -> Result<Option<Authority>, Flaw> 
     let has_bad_port = |it: &Authority| it.port_u16().is_none() && it.as_str().trim_end_matches(':') != it.host();
     let codings = Vec::from_iter(tokens(&head.headers, TRANSFER_ENCODING));
     let is_framing = |name: String| [HOST, CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|it| *it == *name);
+    let imitates_framing =
+        |name: &HeaderName| name.as_str().contains('_') && is_framing(name.as_str().replace('_', "-"));
     let flaws = [
         (head.method == Method::CONNECT, "the method CONNECT"),
         (!head.uri.path().starts_with('/'), "no path"),
@@ -37,6 +41,7 @@ pub fn authority(head: &Parts, scheme: &str) -> Result<Option<Authority>, Flaw> 
         (head.uri.authority().is_some_and(|it| Some(it) != named), "a URL and a Host header that disagree"),
         (head.uri.scheme_str().is_some_and(|it| it != scheme), "another scheme than its connection's"),
         (!codings.is_empty() && codings != ["chunked"], "an unknown Transfer-Encoding"),
+        (head.headers.keys().any(imitates_framing), "a length under a name that servers read in different ways"),
         (tokens(&head.headers, CONNECTION).any(is_framing), "a Connection header that removes its host or length"),
     ];
     flaws.into_iter().find(|(applies, _)| *applies).map_or(Ok(named.cloned()), |(_, flaw)| Err(flaw))
@@ -53,15 +58,23 @@ pub fn upgrade(headers: &HeaderMap) -> Upgrade {
 
 /// The methods that a framework may serve the request as, besides its own.
 pub fn other_methods<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> impl Iterator<Item = String> {
-    let in_headers = METHOD_HEADERS.into_iter().flat_map(|name| tokens(headers, HeaderName::from_static(name)));
+    let names = headers.keys().filter(|name| read_as(name, &METHOD_HEADERS).is_some());
+    let in_headers = names.flat_map(|name| tokens(headers, name.clone()));
     let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    let in_query = query.filter(|(name, _)| name == "_method").map(|(_, method)| method.into_owned());
+    // PHP reads a dot in a name as an underscore.
+    let in_query = query.filter(|(name, _)| ["_method", ".method"].contains(&name.trim())).map(|it| it.1.into_owned());
     in_headers.chain(in_query).map(|method| method.to_ascii_uppercase())
 }
 
 /// A header with which some servers replace the host or the path.
 pub fn routing_header(headers: &HeaderMap) -> Option<&'static str> {
-    ROUTING_HEADERS.into_iter().find(|name| headers.contains_key(*name))
+    headers.keys().find_map(|name| read_as(name, &ROUTING_HEADERS))
+}
+
+/// CGI, WSGI and Rack cannot tell an underscore from a hyphen.
+fn read_as(name: &HeaderName, known: &[&'static str]) -> Option<&'static str> {
+    let folded = || name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
+    known.iter().copied().find(|known| known.bytes().eq(folded()))
 }
 
 /// The items of a header that is a list, in lower case.
@@ -94,6 +107,7 @@ mod tests {
             (head("https://b.example/", &[host]), "disagree"),
             (head("http://a.example/", &[host]), "scheme"),
             (head("/", &[host, ("transfer-encoding", "gzip, chunked")]), "Transfer-Encoding"),
+            (head("/", &[host, ("transfer_encoding", "chunked")]), "a length under"),
             (head("/", &[host, ("connection", "close, Host")]), "Connection"),
         ] {
             assert!(authority(&flawed, "https").unwrap_err().contains(expected), "{expected}");
@@ -102,7 +116,7 @@ mod tests {
 
     #[test]
     fn every_way_to_name_another_method_is_seen() {
-        let head = head("/?a=1&%5Fmethod=put", &[("X-HTTP-Method-Override", "delete")]);
+        let head = head("/?a=1&%5Fmethod=put", &[("X-HTTP_Method_Override", "delete")]);
         assert_eq!(Vec::from_iter(other_methods(&head.uri, &head.headers)), ["DELETE", "PUT"]);
     }
 }

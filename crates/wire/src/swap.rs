@@ -6,6 +6,7 @@ use memchr::memmem;
 pub type Pair = (Vec<u8>, Vec<u8>);
 
 /// It has no `Debug`, since it holds secrets.
+#[derive(Clone)]
 pub struct Swap {
     pairs: Vec<Pair>,
     /// The end of the input so far, if a match may begin with it.

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -12,6 +13,8 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
+use tokio_util::io::InspectReader;
+use wire::framing::Framing;
 
 use super::upstream::Pool;
 use super::{LARGEST_HEAD, Local, MOST_HEADERS, Server};
@@ -30,6 +33,8 @@ pub(super) struct Connection {
     /// As the client spelt it.
     pub tls_name: Option<String>,
     pub requests: Cell<u64>,
+    /// The number of the request that has two lengths.
+    pub ambiguous: Arc<OnceLock<u64>>,
     pub pool: Pool,
     /// Held between requests, when one more may wait in the socket as the tests end.
     pub idle: Cell<Option<Delivery>>,
@@ -59,6 +64,7 @@ impl Server {
             is_secure: start[0] == TLS_HANDSHAKE,
             tls_name: None,
             requests: Cell::new(0),
+            ambiguous: Arc::default(),
             pool: Pool::default(),
             idle: Some(delivery).into(),
         };
@@ -93,6 +99,12 @@ impl Connection {
     async fn speak(self: &Rc<Self>, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_http2: bool) {
         let connection = self.clone();
         let service = service_fn(move |request| Box::pin(connection.clone().exchange(request)));
+        let (ambiguous, mut framing) = (self.ambiguous.clone(), (!is_http2).then(Framing::default));
+        let stream = InspectReader::new(stream, move |bytes| {
+            if let Some(number) = framing.as_mut().and_then(|framing| framing.feed(bytes)) {
+                ambiguous.get_or_init(|| number);
+            }
+        });
         // One type of stream, so that hyper is compiled once.
         let stream = TokioIo::new(Box::new(stream) as Box<dyn Stream>);
         let served = if is_http2 {
@@ -102,7 +114,8 @@ impl Connection {
         } else {
             let mut options = http1::Builder::new();
             options.auto_date_header(false).preserve_header_case(true).title_case_headers(true).half_close(true);
-            options.max_buf_size(LARGEST_HEAD).max_headers(MOST_HEADERS).header_read_timeout(None);
+            options.max_buf_size(LARGEST_HEAD).max_header_size(LARGEST_HEAD).max_headers(MOST_HEADERS);
+            options.header_read_timeout(None);
             options.serve_connection(stream, service).with_upgrades().await
         };
         self.idle.take();

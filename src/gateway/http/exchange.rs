@@ -4,10 +4,10 @@ use std::io;
 use std::rc::Rc;
 
 use futures_util::FutureExt;
-use http::header::{ALT_SVC, CONNECTION, CONTENT_TYPE, EXPECT, UPGRADE};
+use http::header::{ALT_SVC, CONNECTION, CONTENT_TYPE, EXPECT, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -88,7 +88,7 @@ impl Exchange {
         let recorder = &self.connection.server.judge.recorder;
         // Before the case or an escape is lost, or a secret would no longer be recognised.
         let host = recorder.redact(self.authority.host()).trim_end_matches('.').to_ascii_lowercase();
-        let port = self.authority.port_u16().filter(|port| *port != self.default_port());
+        let port = self.authority.port_u16().or(Some(self.target().port)).filter(|port| *port != self.default_port());
         let path = match recorder.redact(raw_path) {
             redacted if redacted != raw_path => redacted,
             _ => recorder.redact(self.path.as_str()),
@@ -120,6 +120,9 @@ impl Exchange {
 
     fn judge(&self, request: &Request<Body>) -> Result<(), Denial> {
         let connection = &*self.connection;
+        if connection.ambiguous.get() == Some(&connection.requests.get()) {
+            return Err(Denial::Flaw(head::TWO_LENGTHS));
+        }
         let is_own = |name: &str| name.trim_matches(['[', ']']).parse().is_ok_and(|host| connection.is_for(&host));
         let has_port = self.authority.port_u16().is_none_or(|port| port == self.target().port);
         if !is_own(self.authority.host()) || !has_port || !connection.tls_name.as_deref().is_none_or(is_own) {
@@ -176,13 +179,24 @@ impl Exchange {
     pub async fn forward(self: &Rc<Self>, mut request: Request<Body>) -> Result<Response<Body>, Failure> {
         let upgraded = request.extensions_mut().remove::<OnUpgrade>();
         let is_upgrade = matches!(self.upgrade, Upgrade::WebSocket | Upgrade::Other);
+        let may_go_unread =
+            ![Method::POST, Method::PUT, Method::PATCH].contains(request.method()) && !request.body().is_end_stream();
+        let is_get = request.method() == Method::GET;
         let headers = request.headers_mut();
+        if self.connection.server.decoys.is_some() {
+            // Compressed messages could not be searched.
+            headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        }
         // hyper has the client go on once the body is asked for.
         headers.remove(EXPECT);
         if self.upgrade == Upgrade::Http2 {
             [UPGRADE.as_str(), CONNECTION.as_str(), "http2-settings"].into_iter().for_each(|it| _ = headers.remove(it));
         }
-        let keys = match Keys::put_in(&self.connection, headers) {
+        if may_go_unread && self.connection.handling == Handling::Rules {
+            // A server that leaves a body unread would take it for the next request, which nobody has judged.
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        let keys = match Keys::put_in(&self.connection, headers, is_get) {
             Ok(keys) => keys,
             Err(problem) => return Err(Failure::Unanswered(request.into_body(), self.report_problem(&problem))),
         };

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use flate2::Compression;
 use flate2::write::{GzEncoder, MultiGzDecoder};
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
 use policy::Handling;
 use wire::head::tokens;
@@ -17,6 +17,7 @@ use wire::swap::{Pair, Swap};
 use super::body::{self, Body, Stage};
 use super::connection::Connection;
 use super::findings::Problem;
+use super::ranges::Widened;
 use crate::secrets::InjectedKey;
 
 const BASIC: &[u8] = b"basic ";
@@ -31,11 +32,14 @@ impl Connection {
 }
 
 /// What to turn back in the reply to one request.
-pub(super) struct Keys(Vec<Pair>);
+pub(super) struct Keys {
+    inward: Vec<Pair>,
+    range: Option<Widened>,
+}
 
 impl Keys {
     /// A request without the decoy counts too, since its reply may repeat an earlier one.
-    pub fn put_in(connection: &Connection, headers: &mut HeaderMap) -> Result<Option<Self>, Problem> {
+    pub fn put_in(connection: &Connection, headers: &mut HeaderMap, is_get: bool) -> Result<Option<Self>, Problem> {
         let mut inward = Vec::from_iter(connection.keys().flat_map(|key| key.inward.clone()));
         if inward.is_empty() {
             return Ok(None);
@@ -54,22 +58,28 @@ impl Keys {
             }
         }
         ask_for_readable(headers);
-        Ok(Some(Self(inward)))
+        let longest = inward.iter().map(|(real, _)| real.len() as u64).max().unwrap_or_default();
+        Ok(Some(Self { range: is_get.then(|| Widened::ask(headers, longest)).flatten(), inward }))
     }
 
     pub fn swap(&self) -> Swap {
-        Swap::new(self.0.clone())
+        Swap::new(self.inward.clone())
     }
 
-    pub fn take_out(self, response: Response<Body>) -> Result<Response<Body>, Problem> {
+    pub fn take_out(mut self, response: Response<Body>) -> Result<Response<Body>, Problem> {
         let (mut head, body) = response.into_parts();
-        let mut echo = Echo { swap: Swap::new(self.0), gzip: None };
+        let range = self.range.filter(|_| head.status == StatusCode::PARTIAL_CONTENT);
+        if range.is_some() {
+            // Each byte must stay in its place.
+            self.inward.iter_mut().for_each(|(real, decoy)| decoy.resize(real.len(), b'x'));
+        }
+        let mut echo = Echo { swap: Swap::new(self.inward), gzip: None };
         let codings = tokens(&head.headers, CONTENT_ENCODING).chain(tokens(&head.headers, TRANSFER_ENCODING));
         let codings = codings.chain(tokens(&head.headers, SEC_WEBSOCKET_EXTENSIONS));
         let codings = Vec::from_iter(codings.filter(|coding| !["identity", "chunked"].contains(&coding.as_str())));
         match codings.as_slice() {
             [] => {}
-            [only] if only == "gzip" || only == "x-gzip" => {
+            [only] if (only == "gzip" || only == "x-gzip") && range.is_none() => {
                 echo.gzip = Some((MultiGzDecoder::new(Vec::new()), GzEncoder::new(Vec::new(), Compression::fast())));
             }
             _ => {
@@ -86,7 +96,9 @@ impl Keys {
         echo.trailers(&mut head.headers);
         let reason = head.extensions.remove::<ReasonPhrase>().map(|reason| echo.swap.push(reason.as_bytes(), true));
         reason.and_then(|reason| ReasonPhrase::try_from(reason).ok()).map(|reason| head.extensions.insert(reason));
-        Ok(Response::from_parts(head, body::through(body, echo)))
+        let response = Response::from_parts(head, body::through(body, echo));
+        let Some(range) = range else { return Ok(response) };
+        range.narrow(response)
     }
 }
 

@@ -51,7 +51,7 @@ impl Leaks {
             .for_each(|(name, value)| self.feed(&[name.as_str().as_bytes(), b":", value.as_bytes(), b","].concat()));
     }
 
-    fn feed(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, bytes: &[u8]) {
         let (Exchange { connection, by, .. }, place) = (&*self.exchange, self.place);
         let (judge, target) = (&connection.server.judge, &connection.attempt.target);
         for name in self.search.feed(bytes) {

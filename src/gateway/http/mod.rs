@@ -8,6 +8,7 @@ mod findings;
 mod keys;
 mod leaks;
 mod link;
+mod ranges;
 mod record;
 mod recordings;
 mod tunnel;

@@ -7,16 +7,18 @@ use bytes::Bytes;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use wire::head::Upgrade;
 use wire::swap::Swap;
-use wire::websocket::Frames;
+use wire::websocket::{Frames, Rewriter};
 
 use super::body::Stage;
 use super::exchange::Exchange;
+use super::leaks::Leaks;
 use crate::trace::OrTrace;
 
 const BUFFER_BYTES: usize = 16 << 10;
 
-/// With `swap`, the protocol is WebSocket, whose frames from the server are not masked.
+/// With `swap`, the protocol is WebSocket.
 pub(super) fn spawn(exchange: Rc<Exchange>, sides: [OnUpgrade; 2], swap: Option<Swap>) {
     tokio::task::spawn_local(async move {
         let relayed = async {
@@ -27,9 +29,10 @@ pub(super) fn spawn(exchange: Rc<Exchange>, sides: [OnUpgrade; 2], swap: Option<
                 (split(TokioIo::new(client)), split(TokioIo::new(server)));
             let outward = async {
                 let _delivery = exchange.connection.begin_delivery();
-                pump(from_client, to_server, exchange.leaks("stream")).await
+                let frames = (exchange.upgrade == Upgrade::WebSocket).then(Frames::default);
+                pump(from_client, to_server, exchange.leaks("stream").map(|leaks| Sent(leaks, frames))).await
             };
-            tokio::try_join!(outward, pump(from_server, to_client, swap.map(|swap| Echo(swap, Frames::default()))))
+            tokio::try_join!(outward, pump(from_server, to_client, swap.map(Rewriter::new)))
         };
         relayed.await.or_trace(format_args!("relay the rest of {}", exchange.url));
     });
@@ -54,11 +57,20 @@ async fn pump(
     }
 }
 
-struct Echo(Swap, Frames);
+/// A WebSocket's client masks what it sends.
+struct Sent(Leaks, Option<Frames>);
 
-impl Stage for Echo {
+impl Stage for Sent {
     fn pass(&mut self, input: &mut Bytes) -> io::Result<Bytes> {
-        let input = std::mem::take(input);
-        Ok(self.0.push(&input, self.1.ends_with(&input)).into())
+        let Self(leaks, Some(frames)) = self else { return self.0.pass(input) };
+        let mut rest = &input[..];
+        std::iter::from_fn(|| frames.next(&mut rest)).for_each(|piece| leaks.feed(&piece.payload));
+        Ok(std::mem::take(input))
+    }
+}
+
+impl Stage for Rewriter {
+    fn pass(&mut self, input: &mut Bytes) -> io::Result<Bytes> {
+        Ok(self.push(&std::mem::take(input)).into())
     }
 }

@@ -19,10 +19,10 @@ const QUIC_PORT: u16 = 443;
 
 impl Judge {
     /// How a connection is served if nothing is dialled for it. Where a key is all that the policy asks for, a port
-    /// other than HTTPS's may carry anything, so the relay takes it until it sees TLS.
+    /// other than the web's may carry anything, so the relay takes it until it sees TLS.
     pub fn served_as_http(&self, attempt: &Attempt) -> Option<Handling> {
         let handling = self.policy.handling(&attempt.target).filter(|_| !OWN_ADDRESSES.contains(&attempt.flow.to.ip()));
-        handling.filter(|handling| *handling != Handling::Open || attempt.target.port == 443)
+        handling.filter(|handling| *handling != Handling::Open || [80, 443].contains(&attempt.target.port))
     }
 
     /// Nothing, if it is judged like any other attempt.

@@ -23,10 +23,8 @@ impl Injection {
             return Err(Invalid::new("a variable's name is not valid", FORM));
         }
         let for_host = |host: &str| match host.trim().parse::<NetRule>() {
-            Ok(hosts) if hosts.has_one_host() || hosts.names().is_some_and(|names| names.matches('.').count() > 1) => {
-                Ok(Self { variable: variable.into(), hosts })
-            }
-            _ => Err(Invalid::new("what follows `=` is no HOST, HOST:PORT or *.example.com", FORM)),
+            Ok(hosts) if is_narrow(&hosts) && !may_be_a_key(&hosts) => Ok(Self { variable: variable.into(), hosts }),
+            _ => Err(Invalid::new("what follows `=` is no HOST with a domain, HOST:PORT or *.example.com", FORM)),
         };
         hosts.split(',').map(for_host).collect()
     }
@@ -48,6 +46,17 @@ impl Injection {
         });
         texts.collect()
     }
+}
+
+fn is_narrow(hosts: &NetRule) -> bool {
+    hosts.has_one_host() || hosts.names().is_some_and(|names| names.matches('.').count() > 1)
+}
+
+/// `NAME=${{ secrets.NAME }}` is an easy mistake, and the tests can read each host in the run's certificate.
+fn may_be_a_key(hosts: &NetRule) -> bool {
+    let is_word = |it: &str| it.starts_with("xn--") || (it.len() < 20 && it.bytes().all(|it| it.is_ascii_alphabetic()));
+    let has_domain = |name: String| name.rsplit_once('.').is_some_and(|(_, ending)| is_word(ending));
+    !hosts.has_ports() && !hosts.names().is_none_or(has_domain)
 }
 
 impl fmt::Display for Injection {

@@ -3,7 +3,7 @@
 use url::Url;
 
 /// Servers disagree on what these stand for, so only a rule that spells one matches it.
-const AMBIGUOUS: [&str; 8] = ["%2F", "%5C", "\\", "%25", "%00", "%C0", "%C1", "%U"];
+const AMBIGUOUS: [&str; 11] = ["%2F", "%5C", "\\", "%25", "%00", "%09", "%0A", "%0D", "%C0", "%C1", "%U"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RequestPath {

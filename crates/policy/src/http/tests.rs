@@ -62,6 +62,8 @@ fn mistakes_are_named_and_repeat_no_secret() {
         ("network: {stubs: {a.example: 'localhost:1'}}", "is no http"),
         ("network: {stubs: {a.example: 'http://me:hunter2@localhost'}}", "credentials"),
         ("env: {inject: {KEY: 'hunter2!'}}", "is no HOST"),
+        ("env: {inject: {KEY: sk_test_hunter2}}", "is no HOST"),
+        ("env: {inject: {KEY: SG.hunter2.hunter2}}", "is no HOST"),
         ("env: {inject: {KEY: '*.com'}}", "is no HOST"),
         ("env: {inject: {KEY: 0.0.0.0/0}}", "is no HOST"),
     ] {
