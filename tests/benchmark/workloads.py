@@ -102,7 +102,8 @@ def recording(job, origin, count):
 def replay_client(job, origin):
     return job.probe(f"""
         import http.client, ssl, time
-        peer = http.client.HTTPSConnection("{origin.removeprefix("https://")}", context=ssl._create_unverified_context())
+        context = ssl._create_unverified_context()
+        peer = http.client.HTTPSConnection("{origin.removeprefix("https://")}", context=context)
         started = time.perf_counter()
         for number in range(0, 10_000, 5):
             peer.request("GET", f"/v1/charges/{{number}}")
