@@ -10,9 +10,9 @@ use crate::trace::IfPresent;
 
 const DEPENDENCIES: [&str; 9] =
     ["node_modules", "site-packages", "dist-packages", ".venv", "vendor", ".cargo", ".rustup", ".tox", ".git"];
-const SOURCE_EXTENSIONS: [&str; 25] = [
+const SOURCE_EXTENSIONS: [&str; 26] = [
     "py", "js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts", "vue", "rs", "go", "mod", "java", "kt", "groovy",
-    "scala", "rb", "php", "cs", "c", "cc", "cpp", "exs", "feature",
+    "scala", "rb", "php", "cs", "c", "cc", "cpp", "exs", "feature", "dart",
 ];
 const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/opt", "/lib", "/nix", "/rustc", "/tmp", "/var/tmp"];
 const MAX_PATH_BYTES: usize = 1024;

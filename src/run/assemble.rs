@@ -38,12 +38,12 @@ pub fn assemble(
     let hooked = std::mem::take(&mut finished.outcomes.files);
     let mut ran = BTreeSet::new();
     let mut reported = Reported::new(&finished.outcomes);
-    let mut log_test = |named @ Ran { test, file, state }: Ran| {
+    let mut log_test = |named @ Ran { test, file, state, is_flaky }: Ran| {
         reported.add(&named);
         // The hooks have logged their files' tests already, perhaps under other names.
         if file.is_none_or(|file| !hooked.contains(file)) {
             let shown = file.map(|file| recorder.redact(file));
-            recorder.event(&Event::Test { test, file: shown.as_deref(), outcome: state, flaky: false });
+            recorder.event(&Event::Test { test, file: shown.as_deref(), outcome: state, flaky: is_flaky });
             let has_room = hooked.len() + ran.len() < record::MOST_FILES;
             ran.extend(file.filter(|_| has_room && state != TestState::Skipped).map(String::from));
         }

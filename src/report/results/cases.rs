@@ -17,6 +17,7 @@ pub struct Case<'a> {
     pub suite: &'a str,
     pub file: &'a str,
     pub state: TestState,
+    pub is_flaky: bool,
     pub is_rust: bool,
     /// What the runner said of a skip.
     pub reason: &'a str,
@@ -28,6 +29,7 @@ pub struct Ran<'a> {
     /// The file that defines it, relative to the repository's root, where that is certain.
     pub file: Option<&'a str>,
     pub state: TestState,
+    pub is_flaky: bool,
 }
 
 /// Where a Go test says that it was skipped. The paths are relative to the repository's root.
@@ -91,6 +93,7 @@ impl Cases {
             suite: "",
             file: "",
             state: *state,
+            is_flaky: false,
             is_rust: class.is_empty(),
             reason,
         })

@@ -27,6 +27,7 @@ pub struct Listing<'a> {
     named: usize,
     unnamed: u64,
     counts: Option<Counts>,
+    flaky: BTreeSet<String>,
     go_skips: Vec<GoSkip>,
     failed: Vec<Listed>,
     positions: HashMap<(String, Option<u32>), usize>,
@@ -53,6 +54,7 @@ impl<'a> Listing<'a> {
             named: 0,
             unnamed: 0,
             counts: None,
+            flaky: BTreeSet::new(),
             go_skips: Vec::new(),
             failed: Vec::new(),
             positions: HashMap::new(),
@@ -72,8 +74,8 @@ impl<'a> Listing<'a> {
         if self.located == MAX_LISTED {
             self.unlisted_failures = self.unlisted_failures.saturating_add(1);
             let Failure { class, name, suite, file, .. } = &failure;
-            return self
-                .name(Case { class, name, suite, file, state: TestState::Failed, is_rust: false, reason: "" }, near);
+            let (state, reason) = (TestState::Failed, "");
+            return self.name(Case { class, name, suite, file, state, is_flaky: false, is_rust: false, reason }, near);
         }
         self.located += 1;
         let clean = |text: &str| (self.redact)(&without_colours(text));
@@ -85,7 +87,7 @@ impl<'a> Listing<'a> {
             self.locator.locate(&Described { class: &class, name: &name, suite, file, line, trace: &trace, near });
 
         let test = (self.redact)(&place.test);
-        (self.on_test)(Ran { test: &test, file: place.home.as_deref(), state: TestState::Failed });
+        (self.on_test)(Ran { test: &test, file: place.home.as_deref(), state: TestState::Failed, is_flaky: false });
         let position = *self.positions.entry((test.clone(), place.line)).or_insert(self.failed.len());
         if let Some(repeated) = self.failed.get_mut(position) {
             repeated.finding.count += 1;
@@ -102,7 +104,7 @@ impl<'a> Listing<'a> {
         self.failed.push(Listed { finding, go_test: place.is_go.then_some((class, name)), panicked });
     }
 
-    pub fn name(&mut self, Case { class, name, suite, file, state, is_rust, reason }: Case, near: &Path) {
+    pub fn name(&mut self, Case { class, name, suite, file, state, is_flaky, is_rust, reason }: Case, near: &Path) {
         if self.named == MAX_NAMED {
             self.unnamed = self.unnamed.saturating_add(1);
             return;
@@ -113,7 +115,8 @@ impl<'a> Listing<'a> {
             Described { class: &short(class), name: &short(name), suite, file, line: None, trace: "", near };
         let (test, file) = self.locator.identify(&described, is_rust);
         let test = (self.redact)(&test);
-        (self.on_test)(Ran { test: &test, file: file.as_deref(), state });
+        (self.on_test)(Ran { test: &test, file: file.as_deref(), state, is_flaky });
+        self.flaky.extend(is_flaky.then(|| test.clone()));
         self.go_skips.extend(file.and_then(|home| GoSkip::find(&test, &home, reason)));
     }
 
@@ -162,7 +165,7 @@ impl<'a> Listing<'a> {
         let omitted = omitted.into_iter().filter(|(_, count)| *count > 0);
         Results {
             counts: self.counts,
-            flaky: BTreeSet::new(),
+            flaky: self.flaky,
             go_skips: self.go_skips,
             unnamed: self.unnamed,
             summaries: Summaries::default(),

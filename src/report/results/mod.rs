@@ -1,16 +1,20 @@
 //! Test counts and failures, from report files and from the command's output.
 
 mod cases;
+mod dotnet;
 mod excerpt;
+mod files;
 mod input;
+mod json;
 mod junit;
 mod listing;
 mod locate;
 mod message;
 mod output;
+mod tally;
+mod xml;
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
 use policy::finding::Finding;
@@ -19,20 +23,20 @@ use super::{Counts, Omitted, Sources};
 pub use cases::Ran;
 use excerpt::Excerpt;
 pub use excerpt::without_colours;
-use input::Input;
+use files::Files;
 use listing::Listing;
 pub use locate::definitions::{Definition, Definitions};
 pub use output::OutputReader;
 
 const MAX_LISTED: usize = 2000;
-const MAX_FILE_BYTES: u64 = 256 << 20;
-const MAX_TOTAL_BYTES: u64 = 1 << 30;
+const UNKNOWN_FORMAT: &str = "it is neither JUnit, TRX, NUnit or xUnit.net XML, the JSON of mocha, RSpec or Dart, nor \
+    `go test -json` or `cargo test` output";
 
 #[derive(Clone, Debug)]
 pub struct ReportFile {
     /// Relative to the workspace.
     pub path: PathBuf,
-    /// Whether it matched `--junit`. Any other file is ignored unless it begins as JUnit.
+    /// Whether it matched `--junit`. Any other file is ignored unless it begins as a report.
     pub named: bool,
 }
 
@@ -48,7 +52,7 @@ pub struct Results {
     pub summaries: output::Summaries,
 }
 
-/// A failed test as its runner described it. Nothing here is redacted yet.
+/// A test, usually a failed one, as its runner described it. Nothing here is redacted yet.
 #[derive(Debug, Default)]
 struct Failure {
     /// A class, a module or a Go package.
@@ -78,14 +82,12 @@ pub fn collect(
     on_test: &mut dyn FnMut(Ran),
 ) -> Results {
     let mut listing = Listing::new(sources, redact, on_test);
-    let mut bytes_left = MAX_TOTAL_BYTES;
+    let mut files = Files::new(sources);
     let named: BTreeSet<&Path> = reports.iter().filter(|file| file.named).map(|file| file.path.as_path()).collect();
     for path in reports.iter().map(|file| file.path.as_path()).collect::<BTreeSet<_>>() {
         let named = named.contains(path);
-        let reading = match read_file(sources, path, named, &mut bytes_left, &mut listing) {
-            Ok(Reading::NoReport) if named => {
-                Reading::Broken("it is neither JUnit XML, `go test -json` nor `cargo test` output".to_owned())
-            }
+        let reading = match files.read(path, named, &mut listing) {
+            Ok(Reading::NoReport) if named => Reading::Broken(UNKNOWN_FORMAT.to_owned()),
             Ok(reading) => reading,
             Err(error) if named => Reading::Broken(error.to_string()),
             Err(error) => {
@@ -107,58 +109,6 @@ pub fn collect(
         listing.name_all(&printed.cases, Path::new(""));
     }
     Results { summaries, ..listing.finish() }
-}
-
-fn read_file(
-    sources: &Sources,
-    path: &Path,
-    named: bool,
-    bytes_left: &mut u64,
-    listing: &mut Listing,
-) -> io::Result<Reading> {
-    let open = || Input::new(io::Read::take(sources.tree().file(path)?, MAX_FILE_BYTES));
-    let size = sources.tree().file(path)?.metadata()?.len();
-    if !named && !junit::begins(open()?) {
-        return Ok(Reading::NoReport);
-    }
-    if size > MAX_FILE_BYTES {
-        return Ok(Reading::Broken(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
-    }
-    let Some(left) = bytes_left.checked_sub(size) else {
-        return Ok(Reading::Broken(format!("the reports together are larger than {} GiB", MAX_TOTAL_BYTES >> 30)));
-    };
-    *bytes_left = left;
-
-    let folder = path.parent().unwrap_or(path);
-    let mut input = open()?;
-    let start = input.ahead(1024)?.trim_ascii_start();
-    if start.is_empty() && size < 1024 {
-        return Ok(Reading::Broken("it is empty".to_owned()));
-    }
-    if named && !start.starts_with(b"<") {
-        match listing.add_printed(read_as_output(input)?, folder) {
-            // A banner, such as npm's, may stand before the XML.
-            Reading::NoReport => {}
-            reading => return Ok(reading),
-        }
-    }
-    Ok(junit::read(open()?, &mut |item| match item {
-        junit::Item::Failed(failure) => listing.add(failure, folder),
-        junit::Item::Other(case) => listing.name(case, folder),
-    }))
-}
-
-fn read_as_output(mut input: impl BufRead) -> io::Result<output::Printed> {
-    let mut reader = OutputReader::default();
-    loop {
-        let chunk = input.fill_buf()?;
-        if chunk.is_empty() {
-            return Ok(output::finish(vec![reader]));
-        }
-        reader.feed(chunk);
-        let length = chunk.len();
-        input.consume(length);
-    }
 }
 
 fn add_counts(sum: &mut Counts, more: Counts) {

@@ -1,81 +1,78 @@
 //! JUnit XML, in the dialects that runners write. Cases are counted; the totals that suites declare often disagree.
 
-mod xml;
+mod tries;
 
 use std::io::Read;
 
-use super::cases::Case;
-use super::input::Input;
-use super::{Failure, Reading};
-use crate::events::TestState;
+use super::Failure;
+use super::tally::{Outcome, Tally};
+use super::xml::{Element, Node, Xml};
 use crate::report::Counts;
-use xml::{Element, Node, Xml};
+use tries::Tries;
 
-const ROOTS: [&str; 2] = ["testsuites", "testsuite"];
+pub const ROOTS: [&str; 2] = ["testsuites", "testsuite"];
 /// A longer name or path of a suite is no file's, and is not worth holding for each level.
 const MAX_SUITE_BYTES: usize = 1024;
 /// jest-junit lists such a file twice.
 const JEST_LOAD_FAILURE: &str = "Test suite failed to run";
 
-pub enum Item<'a> {
-    Failed(Failure),
-    Other(Case<'a>),
-}
-
-pub fn begins(input: Input<impl Read>) -> bool {
-    let mut xml = Xml::new(input);
-    match xml.next(None) {
-        Ok(Node::Open(root)) => ROOTS.contains(&root.name.as_str()),
-        Ok(_) => false,
-        Err(_) => xml.last_tag_starts_with("testsuite"),
-    }
-}
-
-pub fn read(input: Input<impl Read>, on_item: &mut dyn FnMut(Item)) -> Reading {
-    let mut parser = Parser {
-        xml: Xml::new(input),
-        on_item,
-        counts: Counts::default(),
-        declares_failures: false,
-        last_unloadable: None,
+/// Takes the same report twice.
+pub fn read<R: Read>([first, second]: [Xml<R>; 2], tally: &mut Tally) -> Result<(), String> {
+    let mut tries = Tries::default();
+    // The second reading meets any fault again, after it has handed on the failures before it.
+    _ = Parser::new(first, &mut |suite, test, outcome, _| tries.learn(suite, &test, outcome)).document();
+    let mut on_case = |suite, test: Failure, outcome, reason: &str| {
+        if let Some(outcome) = tries.judge(suite, &test, outcome) {
+            tally.add_with_reason(test, outcome, reason);
+        }
     };
-    parser.document().unwrap_or_else(Reading::Broken)
+    let declares_failures = Parser::new(second, &mut on_case).document()?;
+    if declares_failures && tally.counts == Counts::default() {
+        return Err("it declares failures but lists no test".to_owned());
+    }
+    Ok(())
 }
+
+/// Takes the suite's number, the test, its outcome and the reason for a skip.
+type OnCase<'a> = &'a mut dyn FnMut(u64, Failure, Outcome, &str);
 
 struct Parser<'a, R> {
     xml: Xml<R>,
-    on_item: &'a mut dyn FnMut(Item),
-    counts: Counts,
+    on_case: OnCase<'a>,
+    suites: u64,
     declares_failures: bool,
     last_unloadable: Option<String>,
 }
 
 #[derive(Default)]
 struct Suite {
+    number: u64,
     name: String,
     file: String,
 }
 
-impl<R: Read> Parser<'_, R> {
-    fn document(&mut self) -> Result<Reading, String> {
-        let mut is_junit = false;
+impl<'a, R: Read> Parser<'a, R> {
+    fn new(xml: Xml<R>, on_case: OnCase<'a>) -> Self {
+        Self { xml, on_case, suites: 0, declares_failures: false, last_unloadable: None }
+    }
+
+    /// Returns whether a suite declares failures.
+    fn document(&mut self) -> Result<bool, String> {
         // Reports that were joined with `cat` have several roots.
         while let Node::Open(root) = self.xml.next(None)? {
             if !ROOTS.contains(&root.name.as_str()) {
-                return if is_junit { Err("other XML follows the report".to_owned()) } else { Ok(Reading::NoReport) };
+                return Err("other XML follows the report".to_owned());
             }
-            is_junit = true;
             self.suite(root, &Suite::default())?;
         }
-        if self.declares_failures && self.counts == Counts::default() {
-            return Err("it declares failures but lists no test".to_owned());
-        }
-        Ok(if is_junit { Reading::Whole(self.counts) } else { Reading::NoReport })
+        Ok(self.declares_failures)
     }
 
     fn suite(&mut self, element: Element, parent: &Suite) -> Result<(), String> {
         let short = |key| Some(element.attribute(key)).filter(|value| (1..=MAX_SUITE_BYTES).contains(&value.len()));
+        self.suites += 1;
         let suite = Suite {
+            number: self.suites,
             name: short("name").unwrap_or_default().to_owned(),
             file: short("file").or(short("filepath")).unwrap_or(&parent.file).to_owned(),
         };
@@ -90,9 +87,9 @@ impl<R: Read> Parser<'_, R> {
                 "failure" | "error" => {
                     let mut failure = Failure { name: suite.name.clone(), file: suite.file.clone(), ..<_>::default() };
                     self.describe(&child, &mut failure)?;
-                    self.fail(failure);
+                    self.fail(failure, &suite);
                 }
-                _ => self.rest_of_element(None)?,
+                _ => self.xml.rest_of_element(None)?,
             }
         }
         Ok(())
@@ -102,57 +99,45 @@ impl<R: Read> Parser<'_, R> {
         let mut failure = Failure::default();
         let mut failed = false;
         let mut skipped = matches!(case.attribute("status"), "notrun" | "disabled" | "skipped");
-        let (mut is_todo, mut reason) = (false, String::new());
+        let (mut is_todo, mut is_flaky, mut reason) = (false, false, String::new());
         while let Node::Open(child) = self.xml.next(None)? {
             match child.name.as_str() {
                 "failure" | "error" if !failed => {
                     failed = true;
                     self.describe(&child, &mut failure)?;
                 }
-                "system-err" if failed && failure.trace.is_blank() => self.rest_of_element(Some(&mut failure))?,
-                // `flakyFailure` and `rerunFailure` are earlier tries, and decide nothing.
+                "system-err" if failed && failure.trace.is_blank() => self.xml.rest_of_element(Some(&mut failure.trace))?,
                 name => {
+                    is_flaky |= matches!(name, "flakyFailure" | "flakyError");
                     if name == "skipped" {
                         (skipped, reason) = (true, child.attribute("message").to_owned());
                     }
                     is_todo |= name == "skipped" && child.attribute("type") == "todo";
-                    self.rest_of_element(None)?;
+                    self.xml.rest_of_element(None)?;
                 }
             }
         }
         if !is_todo && (failed || matches!(case.attribute("status"), "fail" | "failed")) {
-            self.fail(identify(failure, case, suite));
+            self.fail(identify(failure, case, suite), suite);
             return Ok(());
         }
-        *if skipped { &mut self.counts.skipped } else { &mut self.counts.passed } += 1;
-        let state = if skipped { TestState::Skipped } else { TestState::Passed };
-        let Failure { class, name, suite, file, .. } = &identify(failure, case, suite);
-        // nextest names the crate and the test binary as the class.
-        let is_rust = class.contains("::") || name.contains("::");
-        (self.on_item)(Item::Other(Case { class, name, suite, file, state, is_rust, reason: &reason }));
+        let passed = if is_flaky { Outcome::Flaky } else { Outcome::Passed };
+        let outcome = if skipped { Outcome::Skipped } else { passed };
+        (self.on_case)(suite.number, identify(failure, case, suite), outcome, &reason);
         Ok(())
     }
 
     fn describe(&mut self, result: &Element, failure: &mut Failure) -> Result<(), String> {
         failure.summary = result.attribute("message").to_owned();
-        self.rest_of_element(Some(failure))
+        self.xml.rest_of_element(Some(&mut failure.trace))
     }
 
-    fn fail(&mut self, failure: Failure) {
+    fn fail(&mut self, failure: Failure, suite: &Suite) {
         let unloadable = (failure.class == JEST_LOAD_FAILURE).then(|| failure.name.clone());
         if unloadable.is_none() || unloadable != self.last_unloadable {
             self.last_unloadable = unloadable;
-            self.counts.failed += 1;
-            (self.on_item)(Item::Failed(failure));
+            (self.on_case)(suite.number, failure, Outcome::Failed, "");
         }
-    }
-
-    fn rest_of_element(&mut self, mut failure: Option<&mut Failure>) -> Result<(), String> {
-        let depth = self.xml.depth();
-        while self.xml.depth() >= depth {
-            self.xml.next(failure.as_mut().map(|failure| &mut failure.trace))?;
-        }
-        Ok(())
     }
 }
 

@@ -48,6 +48,9 @@ fn frame(line: &str) -> Option<Frame> {
             rest.split_once(' ').filter(|(function, _)| !function.contains('/')).map_or(rest, |(_, place)| place),
         );
     }
+    if let Some(frame) = dart(line) {
+        return Some(frame);
+    }
     let Some(call) = line.strip_prefix("at ") else { return place(line.strip_prefix("# ").unwrap_or(line)) };
     if let Some((path, rest)) = call.split_once(") in ").and_then(|(_, place)| place.rsplit_once(":line ")) {
         return Some(Frame { path: path.to_owned(), line: number(rest)? });
@@ -56,6 +59,15 @@ fn frame(line: &str) -> Option<Frame> {
         Some((_, rest)) => place(rest),
         None => jvm(call).or_else(|| place(call.strip_prefix("async ").unwrap_or(call))),
     }
+}
+
+/// `test/sum_test.dart 13:9  main.<fn>`, or `#4  main.<anonymous closure> (file:///app/test/sum_test.dart:13:9)`.
+fn dart(line: &str) -> Option<Frame> {
+    if line.starts_with('#') && line.contains(".dart:") {
+        return place(line.rsplit_once(" (")?.1);
+    }
+    let (stem, rest) = line.split_once(".dart ")?;
+    Some(Frame { path: format!("{stem}.dart"), line: number(rest)? })
 }
 
 /// `app//com.acme.SumTest.adds(SumTest.java:12)` names `com/acme/SumTest.java`.

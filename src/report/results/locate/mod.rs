@@ -80,7 +80,8 @@ impl<'a> Locator<'a> {
             Some(folder) => self.declarations.go_test(folder, failure.name).map(Home::from),
             None => self.named_home(failure).or_else(|| self.class_home(failure, &mentioned)),
         };
-        let home = home.or_else(|| self.rust_home(failure, &mentioned)).or_else(|| test_file_among(&frames));
+        let home = home.or_else(|| self.rust_home(failure, &mentioned)).or_else(|| self.dotnet_home(failure));
+        let home = home.or_else(|| test_file_among(&frames));
         let spot = self.spot(failure, home.as_ref(), &frames);
         let spot = spot.and_then(|(file, line)| Some((self.sources.in_repository(file)?, line)));
         let home = home.and_then(|home| self.sources.in_repository(&home.file));
@@ -175,6 +176,14 @@ impl<'a> Locator<'a> {
         let mut candidates =
             paths.flat_map(|path| extensions.clone().map(move |extension| format!("{path}{extension}")));
         candidates.find_map(|path| self.sources.find(&path, failure.near)).map(|file| Home { file, line: None })
+    }
+
+    /// .NET's namespaces say nothing of folders, but the outermost frame in the test's class has its file.
+    fn dotnet_home(&self, failure: &Described) -> Option<Home> {
+        let opening = format!("at {}.", failure.class.replace('+', "."));
+        let is_own = |line: &&str| line.trim_start().starts_with(&opening) && line.contains(":line ");
+        let frame = frames::frames(failure.trace.lines().rfind(is_own)?).pop()?;
+        Some(Home { file: self.find(&frame.path, failure)?, line: None })
     }
 
     fn rust_home(&self, failure: &Described, mentioned: &[Frame]) -> Option<Home> {

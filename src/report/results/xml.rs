@@ -7,8 +7,8 @@ use std::io::{self, BufRead, Read};
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use super::super::excerpt::Excerpt;
-use super::super::input::Input;
+use super::excerpt::Excerpt;
+use super::input::Input;
 
 const MAX_TAG_BYTES: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 256;
@@ -28,8 +28,12 @@ pub struct Element {
 
 impl Element {
     /// Other attributes are dropped unread.
-    const WANTED: [&str; 10] =
-        ["name", "classname", "file", "filepath", "line", "message", "type", "status", "failures", "errors"];
+    #[rustfmt::skip]
+    const WANTED: [&str; 22] = [
+        "name", "classname", "file", "filepath", "line", "message", "type", "status", "failures", "errors",
+        "id", "testId", "testName", "className", "outcome", "result", "executed", "success", "site", "label",
+        "source-file", "source-line",
+    ];
 
     fn new(tag: &BytesStart) -> Result<Self, String> {
         if tag.name().as_ref().len() > MAX_NAME_BYTES {
@@ -64,9 +68,13 @@ impl<R: Read> Xml<R> {
         Self { reader: Reader::from_reader(input), buffer: Vec::new(), depth: 0, closes_next: false }
     }
 
-    /// The number of open elements.
-    pub fn depth(&self) -> usize {
-        self.depth
+    /// Reads to the end of the element that is open. All text in it goes to `text`.
+    pub fn rest_of_element(&mut self, mut text: Option<&mut Excerpt>) -> Result<(), String> {
+        let depth = self.depth;
+        while self.depth >= depth {
+            self.next(text.as_deref_mut())?;
+        }
+        Ok(())
     }
 
     /// Whether the last tag, even a broken one, starts with `name`.
