@@ -63,3 +63,24 @@ def test_values_that_double_on_every_line_stay_small(job):
 def test_a_syntax_error_hides_nothing_after_it(job):
     job.write("tests/test_a.py", "import os\ndef broken(:\n    pass\n\ndef test_a():\n    os.getenv('A_TOKEN')\n")
     assert [found["line"] for found in scan(job)] == [6]
+
+
+@pytest.mark.parametrize(
+    ("policy", "subjects"),
+    [
+        ("", ["api.openai.com", "*.amazonaws.com"]),
+        ("network: {allow: ['api.openai.com:443']}", ["*.amazonaws.com"]),
+        ("network: {stubs: {s3.eu-west-1.amazonaws.com: 'http://localhost:4566'}}", ["api.openai.com"]),
+        ("env: {set: {OPENAI_BASE_URL: 'http://localhost:4010'}}", ["*.amazonaws.com"]),
+    ],
+)
+def test_the_policy_can_cover_an_sdk(job, policy, subjects):
+    job.write("tests/test_a.py", "import boto3, openai\nopenai.models.list()\nboto3.client('s3').list_buckets()\n")
+    job.policy(f"version: 1\n{policy}\n")
+    assert [found["subject"] for found in scan(job)] == subjects
+
+
+def test_jests_folder_of_mocks_covers_an_sdk(job):
+    job.write("tests/a.test.js", "require('stripe')('key').charges.list();\nrequire('@sendgrid/mail').send({});\n")
+    job.write("__mocks__/@sendgrid/mail.js", "module.exports = { send() {} };\n")
+    assert [found["subject"] for found in scan(job)] == ["api.stripe.com"]

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use policy::secret_names::looks_secret;
-use policy::{Host, Layer, Policy, Preset, Target, is_internal_name};
+use policy::{Host, Key, Layer, Policy, Preset, Target, is_internal_name};
 
 use super::analysis::{Context, Language, analyse};
 use super::{Job, RELEVANT_KEYS, Scan, Skipped, Task, Unparsed, source};
@@ -46,6 +46,9 @@ fn scan(job: &Job) -> io::Result<Scan> {
         let is_named = policy.env.allow.matches(name) || policy.has_decoy(name);
         (is_named || job.provided.iter().any(|own| own == name)) && !policy.env.removes(name)
     };
+    let opening = [Key::NetworkAllow, Key::NetworkHttp, Key::NetworkStubs, Key::EnvInject];
+    let opened = opening.into_iter().flat_map(|key| policy.values(key)).map(|rule| rule.value);
+    let opened: Vec<String> = opened.chain(job.recorded.iter().chain(&job.record).cloned()).collect();
     let shared_files = Mutex::new(HashMap::<PathBuf, Option<String>>::new());
     let read = |path: &Path| {
         let mut known = shared_files.lock().unwrap_or_else(PoisonError::into_inner);
@@ -54,6 +57,8 @@ fn scan(job: &Job) -> io::Result<Scan> {
     let context = Context {
         is_secret: &|name| (looks_secret(name) || policy.secret_names.matches(name)) && !is_provided(name),
         is_denied: &|host, port| is_denied(&policy, host, port),
+        opens_domain: &|ending| opened.iter().any(|rule| rule.contains(ending)),
+        is_provided: &is_provided,
         has_database: job.has_database,
         workspace: &job.workspace,
         read: &read,

@@ -7,6 +7,7 @@ mod model;
 mod names;
 mod parse;
 mod rules;
+mod sdks;
 mod silence;
 
 use std::collections::HashSet;
@@ -23,6 +24,10 @@ pub struct Context<'a> {
     pub is_secret: &'a (dyn Fn(&str) -> bool + Sync),
     /// Takes a host, an IPv6 address without brackets, and the port if it is known.
     pub is_denied: &'a (dyn Fn(&str, Option<u16>) -> bool + Sync),
+    /// Whether the policy lets some host with this ending, such as `.amazonaws.com`, be reached or answered.
+    pub opens_domain: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Whether the policy gives the tests this variable.
+    pub is_provided: &'a (dyn Fn(&str) -> bool + Sync),
     pub has_database: bool,
     pub workspace: &'a Path,
     /// Another file by its repository-relative path, for `conftest.py` and set-up files.

@@ -21,9 +21,7 @@ impl Names {
     pub fn has(&self, language: Language, path: &str) -> bool {
         let compile = || {
             let rows = self.rows.iter().filter(|row| row.0 == language);
-            let patterns = rows.flat_map(|row| row.1.split_whitespace());
-            let globs = patterns.map(|pattern| GlobBuilder::new(pattern).empty_alternates(true).build());
-            globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).expect("the built-in globs are valid")
+            globs(rows.flat_map(|row| row.1.split_whitespace()))
         };
         self.compiled[language as usize].get_or_init(compile).is_match(path)
     }
@@ -31,4 +29,9 @@ impl Names {
     pub fn matches(&self, event: &Event) -> bool {
         self.has(event.language, &event.path)
     }
+}
+
+pub fn globs<'a>(patterns: impl Iterator<Item = &'a str>) -> GlobSet {
+    let globs = patterns.map(|pattern| GlobBuilder::new(pattern).empty_alternates(true).build());
+    globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).expect("the built-in globs are valid")
 }

@@ -8,6 +8,7 @@ use super::syntax::{Role, children, field};
 use crate::analysis::Language::{Go, Java, Python};
 use crate::analysis::model::{Action, Atom, ScopeKind, Value, outwards};
 use crate::analysis::names::Names;
+use crate::analysis::sdks;
 
 static SET_UP_FUNCTIONS: Names = Names::new(&[
     (Python, "{setUp,asyncSetUp}{,Class,Module} setup{,_method,_class,_module,_function}"),
@@ -137,6 +138,24 @@ impl<'a> Lowering<'a> {
         let owner = self.owner();
         let inner: Vec<_> = outwards(&self.scopes, self.place.scope).take_while(|&scope| scope != owner).collect();
         inner.into_iter().for_each(|scope| self.scopes[scope].kind = ScopeKind::Block);
-        self.evaluate_children(node);
+        self.hand_back(node);
+    }
+
+    pub(super) fn hand_back(&mut self, node: Node<'a>) {
+        let value = self.evaluate_children(node);
+        if self.language == Python && value.atom.name().is_some_and(|path| sdks::named_in(path).next().is_some()) {
+            self.clients.insert(self.owner(), value);
+        }
+    }
+
+    /// Gives the current function's parameters the clients that fixtures of their names make.
+    pub(super) fn take_clients(&mut self) {
+        let (scopes, scope) = (&self.scopes, self.place.scope);
+        for (name, value) in self.variables[scope].iter_mut().filter(|_| !self.clients.is_empty()) {
+            let fixture = outwards(scopes, scope).find_map(|around| scopes[around].definitions.get(*name));
+            if let Some(client) = fixture.and_then(|fixture| self.clients.get(fixture)) {
+                *value = client.clone();
+            }
+        }
     }
 }

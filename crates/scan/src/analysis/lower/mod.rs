@@ -31,6 +31,7 @@ pub fn lower(tree: &Tree, language: Language, source: &str) -> Result<Model, Ski
         variables: Vec::new(),
         waiting: VecDeque::new(),
         attributes: Vec::new(),
+        clients: HashMap::new(),
         place: Place { scope: FILE_SCOPE, depth: 0, statement: None },
         is_too_deep: false,
     };
@@ -38,6 +39,7 @@ pub fn lower(tree: &Tree, language: Language, source: &str) -> Result<Model, Ski
     lowering.evaluate(tree.root_node());
     while let Some((body, place)) = lowering.waiting.pop_front() {
         lowering.place = place;
+        lowering.take_clients();
         lowering.evaluate(body);
     }
     let Lowering { language, events, scopes, is_too_deep, .. } = lowering;
@@ -64,6 +66,8 @@ struct Lowering<'a> {
     waiting: VecDeque<(Node<'a>, Place<'a>)>,
     /// The names of the attributes since the last definition.
     attributes: Vec<Node<'a>>,
+    /// What each function returns or yields, if that is part of an SDK.
+    clients: HashMap<ScopeId, Value>,
     place: Place<'a>,
     is_too_deep: bool,
 }
@@ -116,6 +120,7 @@ impl<'a> Lowering<'a> {
             Role::Loop => self.repeat(node),
             Role::With => self.with(node),
             Role::Yield => self.suspend(node),
+            Role::Return => self.hand_back(node),
             Role::Decorated => self.decorated(node),
             Role::Decorator => self.decorator(node),
             Role::Function => self.function(node, &[]),

@@ -24,6 +24,7 @@ pub enum Role {
     Loop,
     With,
     Yield,
+    Return,
     Decorated,
     Decorator,
     /// Rust's decorator, which stands beside its item.
@@ -67,6 +68,7 @@ pub fn role(language: Language, kind: &str) -> Role {
         "for_statement" | "for_in_statement" | "for_expression" | "enhanced_for_statement" => Role::Loop,
         "with_statement" if language == Language::Python => Role::With,
         "yield" => Role::Yield,
+        "return_statement" if language == Language::Python => Role::Return,
         "decorated_definition" => Role::Decorated,
         "decorator" => Role::Decorator,
         "function_definition" | "lambda" | "function_declaration" | "function_expression" | "arrow_function"

@@ -1,6 +1,7 @@
 //! Which mocks are in force where.
 
 mod recognise;
+mod sdks;
 mod set_up_files;
 
 use std::collections::{BTreeSet, HashMap};
@@ -18,6 +19,8 @@ pub enum Mocked {
     Variable(Rc<str>),
     Environment,
     Network,
+    /// By its name in the list.
+    Sdk(&'static str),
     Files,
     Database,
     /// A temporary table, by its name in lower case.
@@ -70,7 +73,7 @@ impl Effects {
             if event.method() == "fixture" {
                 effects.callers.remove(&event.scope);
             }
-            for mocked in recognise::mocks(event) {
+            for mocked in recognise::mocks(event).into_iter().chain(sdks::mocked_by(event)) {
                 let from = if recognise::follows_saving(event) { 0 } else { order };
                 effects.mocks[home(event.scope)].entry(mocked).or_insert(from);
             }

@@ -24,7 +24,7 @@ static SETS_VARIABLES: Names = Names::new(&[
     (Rust, "temp_env.{,async_}with_vars{,_unset}"),
 ]);
 /// The first one or two arguments say what is replaced.
-static PATCHES: Names = Names::new(&[
+pub static PATCHES: Names = Names::new(&[
     (Python, "{,*.}patch{,.object,.dict,.multiple} *.{setattr,setitem,delitem}"),
     (JavaScript, "{,*.}{jest,vi}.{mock,doMock,spyOn,stubGlobal,replaceProperty,unstable_mockModule}"),
     (JavaScript, "{sinon,sandbox}{,.*}.{stub,replace,mock} {,*.}mock.{method,module} Object.{assign,defineProperty}"),

@@ -4,6 +4,7 @@ mod destructive_sql;
 mod env_dump;
 mod secret_env;
 mod unmocked_network;
+mod unmocked_sdk;
 mod unscoped_write;
 
 use std::sync::LazyLock;
@@ -11,9 +12,9 @@ use std::sync::LazyLock;
 use policy::finding::Finding;
 use regex::bytes::Regex;
 
-use super::Context;
 use super::mocks::Mocked;
 use super::model::{Action, Event, HOLE};
+use super::{Context, sdks};
 
 const MAX_SUBJECT: usize = 120;
 
@@ -25,8 +26,14 @@ pub struct Suspect {
 type Check = fn(&Event, &Context) -> Option<Suspect>;
 
 pub fn check<'a>(event: &'a Event, context: &'a Context) -> impl Iterator<Item = Suspect> + 'a {
-    const CHECKS: [Check; 5] =
-        [secret_env::check, env_dump::check, unmocked_network::check, unscoped_write::check, destructive_sql::check];
+    const CHECKS: [Check; 6] = [
+        secret_env::check,
+        env_dump::check,
+        unmocked_network::check,
+        unmocked_sdk::check,
+        unscoped_write::check,
+        destructive_sql::check,
+    ];
     CHECKS.iter().filter(|_| event.action == Action::Call).filter_map(|check| check(event, context))
 }
 
@@ -36,7 +43,8 @@ pub fn may_apply(source: &str) -> bool {
         Regex::new(&format!("(?i-u){pattern}")).expect("the built-in patterns are valid")
     }
     static ANY: LazyLock<Regex> = LazyLock::new(|| {
-        compile(r"env|drop|truncate|delete|://|socket|dial|connect|host|smtp|ftp|imap|redis|telnet|grpc|home")
+        let words = "env|drop|truncate|delete|://|socket|dial|connect|host|smtp|ftp|imap|redis|telnet|grpc|home";
+        compile(&format!("{words}|{}", sdks::triggers()))
     });
     static PATH: LazyLock<Regex> = LazyLock::new(|| compile(r#"["'`][/~]"#));
     static WRITE: LazyLock<Regex> = LazyLock::new(|| compile(unscoped_write::TRIGGERS));

@@ -62,9 +62,20 @@ const REROUTING: &str = "transport Transport app mounts adapter dispatcher agent
 /// The options that hold a URL. A Rust builder's options go by the methods that set them.
 const URL_OPTIONS: &[&str] = &["url", "uri", "dsn", "get", "post", "put", "patch", "delete", "head", "request"];
 
-struct Target {
-    host: String,
-    port: Option<u16>,
+pub struct Target {
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl Target {
+    /// `verb` stands before the target in the message.
+    pub fn finding(self, verb: &str) -> Finding {
+        let Self { host, port } = self;
+        let bracketed = if host.contains(':') { format!("[{host}]") } else { host.clone() };
+        let rule = port.map_or_else(|| bracketed.clone(), |port| format!("{bracketed}:{port}"));
+        Finding::new(Rule::UnmockedNetwork, host, format!("This code {verb} {rule}, which the policy denies"))
+            .with_policy_fix(PolicyFix::add(Key::NetworkAllow, &rule), "Mock this call, or add {value} to {key}.")
+    }
 }
 
 pub fn is_request(event: &Event) -> bool {
@@ -78,12 +89,7 @@ pub fn check(event: &Event, context: &Context) -> Option<Suspect> {
     if event.option(&REROUTING.split_whitespace().collect::<Vec<_>>()).is_some() || !(context.is_denied)(&host, port) {
         return None;
     }
-    let bracketed = if host.contains(':') { format!("[{host}]") } else { host.clone() };
-    let rule = port.map_or_else(|| bracketed.clone(), |port| format!("{bracketed}:{port}"));
-    let finding =
-        Finding::new(Rule::UnmockedNetwork, host, format!("This code connects to {rule}, which the policy denies"))
-            .with_policy_fix(PolicyFix::add(Key::NetworkAllow, &rule), "Mock this call, or add {value} to {key}.");
-    Some(Suspect { finding, excuses: vec![Mocked::Network] })
+    Some(Suspect { finding: Target { host, port }.finding("connects to"), excuses: vec![Mocked::Network] })
 }
 
 fn url_target(event: &Event) -> Option<Target> {
@@ -124,7 +130,7 @@ fn socket_target(event: &Event) -> Option<Target> {
     (target.port.is_some() || is_usual_port || option(&["host"]).is_some() || host.ends_with(HOLE)).then_some(target)
 }
 
-fn parse_url(url: &str) -> Option<Target> {
+pub fn parse_url(url: &str) -> Option<Target> {
     let (scheme, rest) = url.trim_start().split_once("://")?;
     let port = match scheme.to_ascii_lowercase().as_str() {
         "http" | "ws" => 80,
