@@ -117,7 +117,7 @@ inputs:
   secret-name:
     description: Names or globs of variables that the scan takes for secret. One a line.
   junit:
-    description: "Globs of JUnit reports. Default: any that the run writes in the workspace. One a line."
+    description: "Globs of test reports. Default: any XML report that the run writes in the workspace. One a line."
   fail-on:
     description: "The level of finding that fails the step: error (the default), warning or never."
   backend:

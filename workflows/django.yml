@@ -12,6 +12,7 @@ jobs:
     permissions:
       contents: read
       checks: write # posts the check and its annotations
+      pull-requests: read # tells which findings are new
     env:
       DATABASE_URL: postgres://postgres:throw-away-admin@localhost:5432/postgres
       DJANGO_SECRET_KEY: only-for-tests

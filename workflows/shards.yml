@@ -43,6 +43,7 @@ jobs:
     permissions:
       contents: read # finds the annotated lines in the pull request's head
       checks: write # posts the check and its annotations
+      pull-requests: read # tells which findings are new
     steps:
       - uses: actions/download-artifact@v6
         with:

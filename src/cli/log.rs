@@ -1,10 +1,12 @@
 //! `contain-tests log`
 
+use std::io::IsTerminal;
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 
+use crate::github::defuse;
 use crate::report::{self, Query};
 use crate::sandbox::Repository;
 use crate::trace::IfPresent;
@@ -33,16 +35,29 @@ enum Format {
     #[default]
     Text,
     Json,
+    /// An OpenTelemetry trace of each run, as protobuf
+    Otlp,
+    /// Findings and events as Falco's JSON lines
+    Falco,
 }
 
 pub fn main(Args { folders, file, test, format }: Args) -> ExitCode {
     let query = Query { file: file.as_deref().map(as_recorded), test };
-    let history = report::search(&folders, &query);
-    let text = match format {
-        Format::Text => report::history_text(&history, &query),
-        Format::Json => serde_json::to_string_pretty(&history).expect("every key is a string") + "\n",
+    if matches!(format, Format::Otlp) && std::io::stdout().is_terminal() {
+        return super::exit_code(Err("the otlp format is binary: send it to a file or a pipe".into()));
+    }
+    let mut history = report::search(&folders, &query);
+    let answer = match format {
+        Format::Text => report::history_text(&history, &query).into(),
+        Format::Json => (serde_json::to_string_pretty(&history).expect("every key is a string") + "\n").into(),
+        Format::Otlp => report::otlp(&mut history, &query),
+        Format::Falco => report::falco(&mut history, &query).into(),
     };
-    match super::write_whole(&text) {
+    // These have no place for what is missing.
+    for problem in history.problems.iter().filter(|_| matches!(format, Format::Otlp | Format::Falco)) {
+        eprintln!("contain-tests: {}", defuse(&format!("{} is incomplete: {}", problem.folder, problem.cause)));
+    }
+    match super::write_whole(&answer) {
         Err(problem) => super::exit_code(Err(problem)),
         Ok(()) if history.searched == 0 => ExitCode::from(2),
         Ok(()) => ExitCode::from(u8::from(history.runs.is_empty())),

@@ -118,8 +118,8 @@ fn say(text: &str) {
 }
 
 /// For output that is saved and applied, where a part must not pass for the whole. A reader may stop, as `head` does.
-fn write_whole(text: &str) -> Result<(), String> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+fn write_whole(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<(), String> {
+    match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
         _ => Ok(()),
     }

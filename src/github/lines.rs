@@ -38,10 +38,10 @@ impl<'a> Mapper<'a> {
         Self { api, context, comparisons: HashMap::new(), files: HashMap::new(), fetched: 0 }
     }
 
-    /// What cannot be moved stays, and a note says so.
-    pub fn map(&mut self, report: &mut Report) {
+    /// What cannot be moved stays, and a note says so. Returns those files.
+    pub fn map(&mut self, report: &mut Report) -> BTreeSet<String> {
         let Some(tested) = report.commit.clone().filter(|it| is_commit(it) && *it != self.context.commit) else {
-            return;
+            return BTreeSet::new();
         };
         let short = &tested[..tested.len().min(SHORT_HASH)];
         let (mut unmoved, mut cause) = (BTreeSet::new(), None);
@@ -60,6 +60,7 @@ impl<'a> Mapper<'a> {
             let text = format!("The line numbers in {files} are those of the tested commit, {short}: {cause}.");
             Note { level: Level::Warning, text }
         }));
+        unmoved
     }
 
     fn counterpart(&mut self, tested: &str, path: &str) -> Result<&Counterpart, String> {
@@ -109,8 +110,13 @@ impl<'a> Mapper<'a> {
     }
 }
 
-/// `added` gets the tested file's own lines, and `removed` the checked file's, both in order.
 fn from_patch(path: String, patch: &str) -> Counterpart {
+    let (added, removed) = changed_lines(patch);
+    Counterpart::Changed { path, added, removed }
+}
+
+/// The lines that only the newer file has, and those that only the older one has, both in order.
+pub fn changed_lines(patch: &str) -> (Vec<u32>, Vec<u32>) {
     let (mut added, mut removed, mut old, mut new) = (Vec::new(), Vec::new(), 0u32, 0u32);
     for line in patch.split('\n') {
         let mark = line.chars().next();
@@ -126,7 +132,7 @@ fn from_patch(path: String, patch: &str) -> Counterpart {
         old = old.saturating_add(matches!(mark, Some(' ' | '-')).into());
         new = new.saturating_add(matches!(mark, Some(' ' | '+')).into());
     }
-    Counterpart::Changed { path, added, removed }
+    (added, removed)
 }
 
 fn relocate(finding: &mut Finding, counterpart: &Counterpart, tested: &str) {

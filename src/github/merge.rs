@@ -9,9 +9,15 @@ use policy::finding::{Finding, Level};
 use crate::report::{self, Control, Counts, Note, ReadError, Report, SCHEMA, Usage, Verdict};
 use crate::trace::IfPresent;
 
+/// The result folders that these name or hold. One that is named twice must not stand in for a missing shard.
+pub fn folders(named: &[PathBuf]) -> Vec<PathBuf> {
+    let mut seen = HashSet::new();
+    let is_first = |folder: &PathBuf| seen.insert(folder.canonicalize().unwrap_or_else(|_| folder.clone()));
+    named.iter().flat_map(|folder| shards_in(folder)).filter(is_first).collect()
+}
+
+/// A report for each folder, in their order, and then one for any that are missing.
 pub fn read_all(folders: &[PathBuf], shards: Option<usize>) -> Vec<Report> {
-    let folders: Vec<_> = folders.iter().flat_map(|folder| shards_in(folder)).collect();
-    let folders = distinct(&folders);
     let mut reports: Vec<_> = folders.iter().map(|folder| read(folder)).collect();
     if let Some(expected) = shards.filter(|&expected| expected != folders.len()) {
         reports.push(failure(format!("Expected {expected} shards, but got {}.", folders.len())));
@@ -58,13 +64,6 @@ pub fn shards_in(folder: &Path) -> Vec<PathBuf> {
     let mut shards: Vec<_> = entries.iter().map(|entry| entry.path()).collect();
     shards.sort();
     shards
-}
-
-/// A folder that is named twice must not stand in for a missing shard.
-fn distinct(folders: &[PathBuf]) -> Vec<&Path> {
-    let mut seen = HashSet::new();
-    let is_new = |folder: &&Path| seen.insert(folder.canonicalize().unwrap_or_else(|_| folder.into()));
-    folders.iter().map(PathBuf::as_path).filter(is_new).collect()
 }
 
 fn read(folder: &Path) -> Report {

@@ -4,6 +4,7 @@ mod annotation;
 mod api;
 mod baseline;
 mod caller;
+mod changes;
 mod check;
 mod checkout;
 mod comment;

@@ -10,6 +10,7 @@ use policy::finding::Level;
 use super::annotation::Annotation;
 use super::api::{Api, Failure};
 use super::caller::Caller;
+use super::changes::Changes;
 use super::context::{Context, token, variable};
 use super::lines::Mapper;
 use super::{check, comment, defuse, merge, shards, standby, step};
@@ -29,16 +30,18 @@ pub struct Request {
 
 /// Whether the result arrived anywhere.
 pub fn publish(request: &Request) -> bool {
-    let mut reports = merge::read_all(&request.folders, request.shards);
+    let folders = merge::folders(&request.folders);
+    let mut reports = merge::read_all(&folders, request.shards);
+    reports.iter_mut().flat_map(|report| &mut report.findings).for_each(|finding| finding.new = None);
     // With `publish: false` the action calls this for its one shard.
     if !variable("CONTAIN_TESTS_INPUT_PUBLISH").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
         shards::judge_together(&mut reports);
     }
     let mut connection = Api::from_environment().and_then(|api| Ok((api, Context::from_environment()?)));
+    let mut unmarked = None;
     if let Ok((api, context)) = &mut connection {
         context.follow_comment(api, reports.iter().find_map(|report| report.commit.as_deref()));
-        let mut mapper = Mapper::new(api, context);
-        reports.iter_mut().for_each(|report| mapper.map(report));
+        unmarked = place_findings(api, context, &folders, &mut reports);
     }
     let mut report = merge::merge(reports);
     if request.run_failed && report.verdict == Verdict::Passed {
@@ -56,10 +59,27 @@ pub fn publish(request: &Request) -> bool {
         arrived: false,
     };
     publisher.say(&report::headline(&report));
+    unmarked.iter().for_each(|failure| publisher.explain_unmarked(failure));
     publisher.write_step_files();
     let posted = request.use_api && publisher.use_api(&connection);
     publisher.print_the_rest(posted);
     publisher.arrived
+}
+
+/// Moves the findings to the head commit's lines, and marks those that are new. Returns why that is not known.
+fn place_findings(api: &Api, context: &Context, folders: &[PathBuf], reports: &mut [Report]) -> Option<Failure> {
+    let has_files = reports.iter().flat_map(|report| &report.findings).any(|finding| finding.file.is_some());
+    let changes = context.pull_request.filter(|_| has_files).map(|number| Changes::fetch(api, context, number));
+    let mut mapper = Mapper::new(api, context);
+    for (report, folder) in reports.iter_mut().zip(folders) {
+        let tested: Vec<_> = report.findings.iter().map(|finding| (finding.file.clone(), finding.line)).collect();
+        let unmoved = mapper.map(report);
+        let Some(Ok(changes)) = &changes else { continue };
+        report.findings.iter_mut().for_each(|finding| finding.new = changes.has(finding, &unmoved));
+        let marks = tested.into_iter().zip(report.findings.iter().map(|finding| finding.new)).collect();
+        report::mark_new(folder, &marks).or_trace(format_args!("mark what is new in {}", folder.display()));
+    }
+    changes?.err()
 }
 
 /// The run has judged the findings' paths already, and knew which of them are in the commit.
@@ -109,6 +129,11 @@ impl Publisher<'_> {
         if let Some(file) = variable("GITHUB_STEP_SUMMARY") {
             self.note_written("The step summary", step::write_summary(&file, self.report));
         }
+    }
+
+    fn explain_unmarked(&self, failure: &Failure) {
+        let advice = if failure.is(StatusCode::FORBIDDEN) { " Give the job `pull-requests: read`." } else { "" };
+        self.say(&format!("It is not known which findings the pull request brings: {failure}.{advice}"));
     }
 
     fn note_written(&mut self, what: &str, outcome: io::Result<()>) {

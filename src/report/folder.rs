@@ -1,12 +1,14 @@
 //! The result folder. `report.json` appears last, so a folder that has it is whole.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sys::Beneath;
 
 use super::{Report, SCHEMA, markdown, sarif};
@@ -37,10 +39,14 @@ impl Folder {
             return Err(io::Error::other("it is a symbolic link; name a real folder"));
         }
         fs::create_dir_all(&path)?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let folder = Self { root: rustix::fs::open(&path, flags, Mode::empty())?.into(), path };
+        let folder = Self::open(path)?;
         [REPORT, EVENTS, APP_LOG, SUMMARY, SARIF].into_iter().try_for_each(|name| folder.remove(name))?;
         Ok(folder)
+    }
+
+    fn open(path: PathBuf) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(Self { root: rustix::fs::open(&path, flags, Mode::empty())?.into(), path })
     }
 
     pub fn path(&self) -> &Path {
@@ -58,6 +64,10 @@ impl Folder {
     pub fn write(&self, report: &Report) -> io::Result<()> {
         self.new_file(SUMMARY)?.write_all(markdown(report, MAX_SUMMARY_BYTES).as_bytes())?;
         self.new_file(SARIF)?.write_all(sarif(&report.findings).as_bytes())?;
+        self.write_report(report)
+    }
+
+    fn write_report(&self, report: &impl Serialize) -> io::Result<()> {
         let mut json = io::BufWriter::new(self.new_file(UNFINISHED_REPORT)?);
         serde_json::to_writer_pretty(&mut json, report)?;
         json.write_all(b"\n")?;
@@ -78,6 +88,20 @@ impl Folder {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         Ok(self.root.open_with(Path::new(name), flags, Mode::from_raw_mode(0o644))?.into())
     }
+}
+
+/// Sets `new` on the findings at these files and lines. All else stays, a later release's fields included.
+pub fn mark_new(folder: &Path, marks: &HashMap<(Option<String>, Option<u32>), Option<bool>>) -> io::Result<()> {
+    let folder = Folder::open(folder.into())?;
+    let json = folder.root.read(Path::new(REPORT), MAX_REPORT_BYTES)?;
+    let mut report: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&json).0)?;
+    let findings = report.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten();
+    for finding in findings.filter_map(Value::as_object_mut) {
+        let field = |name| finding.get(name).unwrap_or(&Value::Null);
+        let place = (Deserialize::deserialize(field("file"))?, Deserialize::deserialize(field("line"))?);
+        finding.insert("new".into(), marks.get(&place).copied().flatten().into());
+    }
+    folder.write_report(&report)
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,5 +1,6 @@
 //! What a run leaves behind: test results, the result folder and its renderings.
 
+mod export;
 mod folder;
 mod history;
 mod model;
@@ -8,7 +9,8 @@ mod results;
 mod sources;
 mod text;
 
-pub use folder::{APP_LOG, Folder, ReadError, read};
+pub use export::{falco, otlp};
+pub use folder::{APP_LOG, Folder, ReadError, mark_new, read};
 pub use history::{Query, search};
 pub use model::{
     Command, Control, Counts, FileOrigin, Note, Omitted, Reached, RecordedPolicy, Report, Requested, SCHEMA, TestFile,

@@ -216,7 +216,8 @@ impl Report {
     pub fn redact(&mut self, redact: &dyn Fn(&str) -> String) {
         let findings = self.findings.iter_mut().flat_map(|finding| {
             // No `..` here: a field added later has to be considered.
-            let Finding { rule: _, level: _, count: _, line: _, subject, message, process, test, file, fix } = finding;
+            let Finding { rule: _, level: _, count: _, line: _, new: _, subject, message, process, test, file, fix } =
+                finding;
             [subject, message].into_iter().chain(process).chain(test).chain(file).chain(fix.free_texts())
         });
         let notes = self.notes.iter_mut().map(|note| &mut note.text);

@@ -123,7 +123,8 @@ def test_names_that_need_escaping_reach_the_log(job):
     assert logged == [(f"test_it.py::test_it[{name}]", state) for name in names for state in ("started", "passed")], run
 
 
-def test_a_rerun_counts_once(job):
+@pytest.mark.parametrize("options", [[], ["--junitxml=junit.xml"]], ids=["hook", "report"])
+def test_a_rerun_counts_once(job, options):
     plugin = """
         from _pytest.runner import runtestprotocol
         def pytest_runtest_protocol(item, nextitem):
@@ -135,12 +136,13 @@ def test_a_rerun_counts_once(job):
     """
     job.write("conftest.py", plugin)
     job.write("test_it.py", "tries = []\ndef test_flaky():\n    tries.append(1)\n    assert len(tries) == 2\n")
-    run = job.contain(["pytest"])
+    run = job.contain(["pytest", *options])
     assert run.report["tests"] == {"passed": 1, "failed": 0, "skipped": 0, "flaky": 1}
     assert run.report["flaky_tests"] == ["test_it.py::test_flaky"]
     assert "1 test passed (1 flaky)" in run.text
     assert "**Flaky** (passed on a retry): `test_it.py::test_flaky`" in run.stored("summary.md")
     assert [(event["outcome"], event.get("flaky")) for event in run.events("test")][-1] == ("passed", True)
+    assert "test_flaky (passed, flaky)" in job.tool("log", run.out, "--test", "test_flaky").stdout
 
 
 @pytest.mark.parametrize(

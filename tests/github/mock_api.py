@@ -70,6 +70,8 @@ class MockApi:
         self.dislikes = lambda part: False
         # Answers to GET, by route within the repository.
         self.answers = {}
+        # What the pull request changes.
+        self.files = []
         # By revision and path: a file's text, or the whole answer.
         self.trees = {BASE_SHA: {}, "main": {}}
         api = self
@@ -151,6 +153,8 @@ class MockApi:
             case "GET", "commits", commit, "check-runs":
                 found = [c for c in self.checks if (c["head_sha"], c["name"]) == (commit, query["check_name"])]
                 return 200, {"check_runs": page(found if query.get("filter") == "all" else found[-1:], query)}
+            case "GET", "pulls", "12", "files":
+                return 200, page(self.files[:3000], query)
             case "GET", "issues", "12", "comments":
                 return 200, page(self.comments, query)
             case "POST", "issues", "12", "comments":

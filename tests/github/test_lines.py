@@ -24,6 +24,10 @@ def failed_at(job, *places, commit=MERGE_SHA):
     return result(job, "failed", findings, commit=commit)
 
 
+def asked(api):
+    return [request for request in api.sent("GET") if "/pulls/" not in request.target]
+
+
 def shown(api):
     return sorted((one["path"], one["start_line"]) for one in api.annotations)
 
@@ -80,18 +84,18 @@ def test_fetching_is_bounded(job, api):
     compare(api, status="diverged")
     api.trees[MERGE_SHA] = {}
     job.tool("publish", failed_at(job, *((f"{number}.py", 1) for number in range(80))))
-    assert (len(api.sent("GET")), len(api.annotations)) == (51, 80)
+    assert (len(asked(api)), len(api.annotations)) == (51, 80)
     assert "line numbers in 30 files" in summary(job)
 
 
 def test_nothing_is_asked_when_the_head_was_tested(job, api):
     job.tool("publish", failed_at(job, ("a.py", 5), commit=HEAD_SHA))
-    assert (shown(api), api.sent("GET")) == ([("a.py", 5)], [])
+    assert (shown(api), asked(api)) == ([("a.py", 5)], [])
 
 
 def test_lines_that_cannot_be_moved_say_so(job, api):
     job.tool("publish", failed_at(job, ("a.py", 5), ("b.py", 5)))
-    assert (shown(api), len(api.sent("GET"))) == ([("a.py", 5), ("b.py", 5)], 1)
+    assert (shown(api), len(asked(api))) == ([("a.py", 5), ("b.py", 5)], 1)
     assert "are those of the tested commit" in api.checks[0]["output"]["summary"]
 
 
@@ -100,7 +104,7 @@ def test_each_shard_moves_from_its_own_commit(job, api):
     compare(api, tested="d" * 40)
     shards = [failed_at(job, ("a.py", 5)), failed_at(job, ("a.py", 13)), failed_at(job, ("a.py", 7), commit="d" * 40)]
     job.tool("publish", *shards)
-    assert (shown(api), len(api.sent("GET"))) == ([("a.py", 2), ("a.py", 7), ("a.py", 12)], 2)
+    assert (shown(api), len(asked(api))) == ([("a.py", 2), ("a.py", 7), ("a.py", 12)], 2)
 
 
 OLD_HEAD, OLD_MERGE, LOCAL = "1" * 40, "2" * 40, "3" * 40

@@ -159,3 +159,8 @@ def test_a_large_report_is_counted_in_full(job):
     assert run.report["tests"] == counts(20_000, 20_000)
     assert len(run.stored("summary.md").encode()) < 1 << 20
     assert len(run.text.splitlines()) < 200
+
+
+def test_a_trx_file_is_found_unasked(job):
+    content = '<TestRun><Results><UnitTestResult testName="Adds" outcome="Passed"/></Results></TestRun>'
+    assert job.contain(writes_report(job, content, "run.TRX")).report["tests"] == counts(1)

@@ -119,6 +119,9 @@ pub struct Finding {
     /// Relative to the repository root.
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// Whether the pull request adds or changes that line, once `publish` has found out.
+    #[serde(default)]
+    pub new: Option<bool>,
     pub message: String,
     #[serde(flatten)]
     pub fix: Fix,
@@ -135,6 +138,7 @@ impl Finding {
             test: None,
             file: None,
             line: None,
+            new: None,
             message: message.into(),
             fix: Fix::default(),
         }
@@ -154,6 +158,10 @@ impl Finding {
         Self { process, test, file, line, ..self }
     }
 
+    pub fn is_new(&self) -> bool {
+        self.new == Some(true)
+    }
+
     pub fn is_violation(&self) -> bool {
         self.level == Level::Error && self.rule.can_violate()
     }
@@ -165,9 +173,9 @@ impl Finding {
         (self.rule, self.level, self.subject.clone(), self.test.clone(), self.file.clone(), self.line, place)
     }
 
-    /// Sorts violations first, then caps, failed tests, warnings and notices.
+    /// Sorts what is new first. Within that and the rest come violations, caps, failed tests, warnings and notices.
     pub fn rank(&self) -> impl Ord + use<> {
-        (std::cmp::Reverse(self.level), !self.is_violation(), self.rule)
+        (!self.is_new(), std::cmp::Reverse(self.level), !self.is_violation(), self.rule)
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use sys::Beneath;
 
 use super::{EVENTS, Query, Test};
@@ -62,19 +63,24 @@ pub fn search(folder: &Path, query: &Query) -> Found {
             _ => {}
         }
     });
-    match read {
-        Ok(0) => {}
-        Ok(damaged) => found.gaps.push(format!("{damaged} of the lines in {EVENTS} cannot be read")),
-        Err(error) => found.gaps.push(format!("{EVENTS} cannot be read: {error}")),
-    }
+    found.gaps.extend(gap(read));
     found.gaps.extend(has_dropped.then(|| format!("the run had more tests than {EVENTS} has room to name")));
     found.tests =
         tests.into_iter().map(|((test, file), (outcome, flaky))| Test { test, file, outcome, flaky }).collect();
     found
 }
 
+/// What [`each_line`] missed.
+pub fn gap(read: io::Result<u64>) -> Option<String> {
+    match read {
+        Ok(0) => None,
+        Ok(damaged) => Some(format!("{damaged} of the lines in {EVENTS} cannot be read")),
+        Err(error) => Some(format!("{EVENTS} cannot be read: {error}")),
+    }
+}
+
 /// Returns the number of damaged lines.
-fn each_line(folder: &Path, mut take: impl FnMut(Line)) -> io::Result<u64> {
+pub fn each_line<T: DeserializeOwned>(folder: &Path, mut take: impl FnMut(T)) -> io::Result<u64> {
     let file = Beneath::open(folder)?.file(Path::new(EVENTS))?;
     if file.metadata()?.len() > LARGEST_FILE {
         return Err(io::ErrorKind::FileTooLarge.into());

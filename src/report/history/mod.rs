@@ -1,6 +1,6 @@
 //! Searches result folders: did a file or a test ever run, and what did it do.
 
-mod events;
+pub(super) mod events;
 mod query;
 
 use std::collections::BTreeSet;
@@ -32,6 +32,10 @@ pub struct History {
 #[derive(Debug, Serialize)]
 pub struct Run {
     pub folder: String,
+    #[serde(skip)]
+    pub path: PathBuf,
+    #[serde(skip)]
+    pub wall_seconds: f64,
     pub started: String,
     /// Null if the run left no readable report.
     pub verdict: Option<Verdict>,
@@ -110,10 +114,9 @@ impl History {
         let verdict = report.as_ref().ok().map(|report| report.verdict);
         let report = report.unwrap_or_else(|()| Report { started: events.first_time, ..Report::default() });
         let is_listed = query.file.is_some() && report.not_known_to_have_run.iter().any(|path| query.wants_file(path));
-        let folder = folder.display().to_string();
-        match narrow(folder.clone(), verdict, report, events.tests, query) {
+        match narrow(folder, verdict, report, events.tests, query) {
             Some(run) => self.runs.push(run),
-            None if is_listed => self.not_known_to_have_run.push(folder),
+            None if is_listed => self.not_known_to_have_run.push(folder.display().to_string()),
             None => {}
         }
     }
@@ -130,9 +133,18 @@ fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-fn narrow(folder: String, verdict: Option<Verdict>, report: Report, tests: Vec<Test>, query: &Query) -> Option<Run> {
+fn narrow(folder: &Path, verdict: Option<Verdict>, report: Report, tests: Vec<Test>, query: &Query) -> Option<Run> {
     let Report {
-        started, commit, command, policy, test_files: mut files, mut findings, mut reached, mut requests, ..
+        started,
+        usage,
+        commit,
+        command,
+        policy,
+        test_files: mut files,
+        mut findings,
+        mut reached,
+        mut requests,
+        ..
     } = report;
     let mut unattributed_findings = 0;
     if !query.is_open() {
@@ -156,7 +168,9 @@ fn narrow(folder: String, verdict: Option<Verdict>, report: Report, tests: Vec<T
         }
     }
     Some(Run {
-        folder,
+        folder: folder.display().to_string(),
+        path: folder.into(),
+        wall_seconds: usage.map_or(0.0, |usage| usage.wall_seconds),
         started,
         verdict,
         commit,

@@ -23,7 +23,7 @@ impl Query {
     }
 
     /// Without `file`, a test is taken to be in the file that its name starts with.
-    pub(super) fn wants_test(&self, test: &str, file: Option<&str>) -> bool {
+    pub(in crate::report) fn wants_test(&self, test: &str, file: Option<&str>) -> bool {
         let parts = test.split_once("::").filter(|(file, _)| file.contains('.'));
         let file = file.or(parts.map(|(file, _)| file));
         let is_in_file = self.file.is_none() || file.is_some_and(|file| self.wants_file(file));

@@ -9,13 +9,14 @@ use super::{
     by_test, controls, culprit, doubt, headline, level_name, place, ranked, removed_variables, requests, some_of,
 };
 use crate::report::text::{counted, shorten};
-use crate::report::{Control, Report, Verdict};
+use crate::report::{Control, Reached, Report, Verdict};
 
 /// Kept free for the sentence that says what was cut.
 const CUT_NOTICE_BYTES: usize = 140;
 /// Kept free for the tags of the three folded sections.
 const FOLD_BYTES: usize = 260;
 const SHORT_HASH: usize = 12;
+const NEW: &str = "New in this pull request";
 
 /// At most `max_bytes` long. Only whole blocks are left out, so a cut never opens a code span.
 pub fn markdown(report: &Report, max_bytes: usize) -> String {
@@ -28,10 +29,7 @@ pub fn markdown(report: &Report, max_bytes: usize) -> String {
     let (remarks, details) = (remarks(report), details(report));
     let reserved = remarks.iter().chain(&details).map(String::len).sum::<usize>().min(room.bytes / 4);
     room.bytes -= reserved;
-    let ranked = ranked(&report.findings);
-    let table = by_test::table(&ranked, &report.reached, room.bytes / 2);
-    room.bytes -= table.text.len();
-    let Findings { open, tabled, listed } = findings(&ranked, &table.shown, &mut room);
+    let Findings { open, tabled, listed } = newest_first(report, &mut room);
     room.bytes += reserved;
     let remarks: String = remarks.into_iter().filter_map(|block| room.take(block)).collect();
     let details: String = details.into_iter().filter_map(|block| room.take(block)).collect();
@@ -46,8 +44,7 @@ pub fn markdown(report: &Report, max_bytes: usize) -> String {
     };
     let (tabled, details) = (folded("The table's findings in full", &tabled), folded("About this run", &details));
     let requests = folded("Each test's HTTP requests", &requests);
-    shorten(&[title, alerts, table.text, open, cut, remarks, tabled, requests, details].concat(), max_bytes)
-        .into_owned()
+    shorten(&[title, alerts, open, cut, remarks, tabled, requests, details].concat(), max_bytes).into_owned()
 }
 
 fn folded(title: &str, body: &str) -> String {
@@ -100,11 +97,34 @@ struct Findings {
     listed: usize,
 }
 
-/// The findings that fit, gravest first.
-fn findings(ranked: &[&Finding], in_table: &BTreeSet<usize>, room: &mut Room) -> Findings {
-    let (mut findings, mut current) = (Findings::default(), "");
+/// What the pull request brings, and then the rest.
+fn newest_first(report: &Report, room: &mut Room) -> Findings {
+    let ranked = ranked(&report.findings);
+    let (new, rest) = ranked.split_at(ranked.partition_point(|finding| finding.is_new()));
+    if new.is_empty() || rest.is_empty() {
+        return findings((!new.is_empty()).then_some(NEW), &ranked, &report.reached, room);
+    }
+    let tests: BTreeSet<&String> = new.iter().flat_map(|finding| &finding.test).collect();
+    let is_of_new = |reached: &Reached| reached.test.as_ref().is_some_and(|test| tests.contains(test));
+    let (reached_by_new, reached_by_rest): (Vec<_>, Vec<_>) = report.reached.iter().cloned().partition(is_of_new);
+    // A flood of new notices must not hide an old violation.
+    let reserved = room.bytes / 4;
+    room.bytes -= reserved;
+    let new = findings(Some(NEW), new, &reached_by_new, room);
+    room.bytes += reserved;
+    let rest = findings(Some("Other findings"), rest, &reached_by_rest, room);
+    Findings { open: new.open + &rest.open, tabled: new.tabled + &rest.tabled, listed: new.listed + rest.listed }
+}
+
+/// The table, and the findings that fit, gravest first.
+fn findings(title: Option<&str>, ranked: &[&Finding], reached: &[Reached], room: &mut Room) -> Findings {
+    let marks = if title.is_some() { "####" } else { "###" };
+    let title = title.and_then(|title| room.take(format!("\n### {title}\n"))).unwrap_or_default();
+    let table = by_test::table(ranked, reached, room.bytes / 2);
+    room.bytes -= table.text.len();
+    let (mut findings, mut current) = (Findings { open: title + &table.text, ..Findings::default() }, "");
     for (position, finding) in ranked.iter().enumerate() {
-        let is_tabled = in_table.contains(&position);
+        let is_tabled = table.shown.contains(&position);
         let section = match finding.level {
             _ if is_tabled => current,
             Level::Error if finding.is_violation() => "Violations",
@@ -113,7 +133,7 @@ fn findings(ranked: &[&Finding], in_table: &BTreeSet<usize>, room: &mut Room) ->
             Level::Warning => "Warnings",
             Level::Notice => "Notices",
         };
-        let heading = if section == current { String::new() } else { format!("\n### {section}\n\n") };
+        let heading = if section == current { String::new() } else { format!("\n{marks} {section}\n\n") };
         let Some(block) = room.take(heading + &item(finding)) else { break };
         *if is_tabled { &mut findings.tabled } else { &mut findings.open } += &block;
         findings.listed += 1;

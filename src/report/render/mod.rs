@@ -45,7 +45,9 @@ pub fn headline(report: &Report) -> String {
     let findings = [(report.violations(), "violation"), (warnings, "warning")];
     let findings = findings.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun));
     let tests = report.tests.filter(|tests| *tests != Counts::default() || doubt(report).is_none());
-    let parts: Vec<String> = cause.into_iter().chain(findings).chain(tests.map(test_counts)).collect();
+    let new = report.findings.iter().filter(|finding| finding.is_new()).count() as u64;
+    let new = (new > 0).then(|| counted(new, "new finding"));
+    let parts: Vec<String> = cause.into_iter().chain(findings).chain(tests.map(test_counts)).chain(new).collect();
     if parts.is_empty() { word.to_owned() } else { format!("{word}: {}", parts.join("; ")) }
 }
 

@@ -9,6 +9,8 @@ fn a_folder_of_schema_1_opens_whole() {
     let mut opened = serde_json::to_value(fixture()).unwrap();
     let findings = opened["findings"].as_array_mut().unwrap().iter_mut();
     let added: Vec<_> = findings.filter_map(|it| it.as_object_mut().unwrap().remove("policy_fix")).collect();
+    let mut findings = opened["findings"].as_array_mut().unwrap().iter_mut();
+    assert!(findings.all(|it| it.as_object_mut().unwrap().remove("new") == Some(serde_json::Value::Null)));
     let allow = serde_json::json!({"action": "add", "key": "network.allow", "value": "other.example:80"});
     assert_eq!(Vec::from_iter(added.iter().filter(|fix| !fix.is_null())), [&allow]);
     for (field, value) in stored.as_object().unwrap() {

@@ -1,4 +1,5 @@
 mod folder;
+mod formats;
 mod junit;
 mod output;
 mod render;

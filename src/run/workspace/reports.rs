@@ -26,7 +26,8 @@ impl<'a> Reports<'a> {
 
     pub fn consider(&mut self, path: &Path) {
         let named = self.junit.covers(path);
-        let is_xml = path.extension().is_some_and(|ending| ["xml", "trx"].iter().any(|it| ending.eq_ignore_ascii_case(it)));
+        let is_xml =
+            path.extension().is_some_and(|ending| ["xml", "trx"].iter().any(|it| ending.eq_ignore_ascii_case(it)));
         if named || (self.junit.is_empty() && is_xml) {
             if self.found.len() < MOST_REPORTS && path.as_os_str().len() <= LONGEST_PATH {
                 self.changes.make_readable(path);

@@ -531,11 +531,11 @@ keys!(
     },
     Junit = Declaration {
         path: "junit",
-        about: "Globs of JUnit reports. Default: any that the run writes in the workspace.",
+        about: "Globs of test reports. Default: any XML report that the run writes in the workspace.",
         option: Flag {
             name: "junit",
             value_name: "GLOB",
-            help: "JUnit reports to read [default: any that the run writes in the workspace]",
+            help: "Test reports to read [default: any XML report that the run writes in the workspace]",
             heading: None,
             group: Group::Run,
         },

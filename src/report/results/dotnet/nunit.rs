@@ -30,7 +30,8 @@ fn suite(xml: &mut Xml<impl Read>, element: &Element, tally: &mut Tally) -> Resu
         }
     }
     // A one-time teardown failed, or an assembly did not load.
-    let is_own_fault = element.attribute("site") == "TearDown" || element.attribute("label") == "Invalid";
+    let [site, kind, label] = ["site", "type", "label"].map(|key| element.attribute(key));
+    let is_own_fault = site == "TearDown" || (kind, label) == ("Assembly", "Invalid");
     if is_own_fault && outcome(element) == Outcome::Failed && tally.counts.failed == failed_before {
         tally.add(own, Outcome::Failed);
     }
@@ -38,7 +39,8 @@ fn suite(xml: &mut Xml<impl Read>, element: &Element, tally: &mut Tally) -> Resu
 }
 
 fn outcome(element: &Element) -> Outcome {
-    let [result, executed, success] = ["result", "executed", "success"].map(|key| element.attribute(key).to_lowercase());
+    let [result, executed, success] =
+        ["result", "executed", "success"].map(|key| element.attribute(key).to_lowercase());
     match result.as_str() {
         "passed" | "success" | "warning" => Outcome::Passed,
         "skipped" | "ignored" | "inconclusive" => Outcome::Skipped,

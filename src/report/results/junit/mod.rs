@@ -106,7 +106,9 @@ impl<'a, R: Read> Parser<'a, R> {
                     failed = true;
                     self.describe(&child, &mut failure)?;
                 }
-                "system-err" if failed && failure.trace.is_blank() => self.xml.rest_of_element(Some(&mut failure.trace))?,
+                "system-err" if failed && failure.trace.is_blank() => {
+                    self.xml.rest_of_element(Some(&mut failure.trace))?
+                }
                 name => {
                     is_flaky |= matches!(name, "flakyFailure" | "flakyError");
                     if name == "skipped" {
