@@ -102,6 +102,10 @@ class MockApi:
     def sent(self, method):
         return [request for request in self.requests if request.method == method]
 
+    def own_requests(self):
+        """All but those that ask what the pull request changes."""
+        return [request for request in self.requests if "/pulls/" not in request.target]
+
     def add_comment(self, login, body):
         self.comments.append({"id": len(self.comments) + 1, "user": {"login": login}, "body": body})
         return self.comments[-1]

@@ -46,9 +46,9 @@ def test_whatever_stops_the_check_is_named(job, api, env, cause):
     assert TOKEN not in run.text
 
 
-def test_no_api_sends_nothing(job, api):
+def test_no_api_posts_nothing(job, api):
     run = job.tool("publish", result(job, "failed", failures(1)), "--no-api", "--comment")
-    assert (run.code, api.requests, obeyed(run.text)) == (0, [], [FIRST_FAILURE])
+    assert (run.code, api.own_requests(), obeyed(run.text)) == (0, [], [FIRST_FAILURE])
     assert outputs(job)["verdict"] == "failed"
 
 

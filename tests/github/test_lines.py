@@ -25,7 +25,7 @@ def failed_at(job, *places, commit=MERGE_SHA):
 
 
 def asked(api):
-    return [request for request in api.sent("GET") if "/pulls/" not in request.target]
+    return [request for request in api.own_requests() if request.method == "GET"]
 
 
 def shown(api):

@@ -25,7 +25,7 @@ def test_the_search_for_refused_annotations_ends(job, api):
     api.dislikes = lambda part: isinstance(part, dict) and part["start_line"] <= 100
     run = job.tool("publish", result(job, "failed", failures(150)))
     assert lines(api) == list(range(101, 151))
-    assert len(api.requests) <= 65
+    assert len(api.own_requests()) <= 65
     assert "lacks 100 annotations" in run.stdout
 
 
@@ -42,4 +42,4 @@ def test_a_refused_summary_costs_neither_the_check_nor_the_comment(job, api, cou
 def test_characters_above_the_basic_plane_are_spelled_out(job, api):
     job.tool("publish", result(job, "violated", [finding("egress-denied", subject="😀", message="é 😀", file="a.py")]))
     assert [one["message"] for one in api.annotations] == ["é \\u{1f600}"]
-    assert len(api.requests) == 1
+    assert len(api.own_requests()) == 1

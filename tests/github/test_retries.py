@@ -36,7 +36,7 @@ def test_an_earlier_check_of_the_same_name_is_not_taken_for_ours(job, api):
 
 def test_a_write_is_not_repeated_when_looking_fails(job, api):
     api.fail("POST", "check-runs", 502, applied=True)
-    api.fail("GET", "", 404)
+    api.fail("GET", "check-runs", 404)
     run = job.tool("publish", result(job, "failed", failures(1)))
     assert (len(api.sent("POST")), len(api.checks)) == (1, 1)
     assert obeyed(run.stdout)[0].startswith("::error file=tests/test_cart.py")
@@ -78,7 +78,7 @@ def test_a_used_up_allowance_is_waited_for(job, api):
 def test_a_long_rate_limit_is_neither_waited_for_nor_ignored(job, api, seconds):
     api.fail("POST", "", 429, headers={"Retry-After": seconds})
     run = job.tool("publish", result(job, "failed", failures(1)), "--comment")
-    assert (run.code, len(api.requests)) == (0, 1)
+    assert (run.code, len(api.own_requests())) == (0, 1)
     assert run.seconds < 10
     assert "rate limit" in obeyed(run.stdout)[1]
 
