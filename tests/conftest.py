@@ -1,5 +1,6 @@
 """The lab's fixtures, and the rule that no test may be skipped."""
 
+import contextlib
 import functools
 import json
 import shutil
@@ -11,6 +12,8 @@ import pytest
 from harness.bank import ADDRESS, FOLDER, serving
 from harness.far_side import FarSide
 from harness.job import BINARY, Job
+from harness.job_container import DOCKERS_RESOLVER, JobContainer
+from harness.resolver import Resolver
 
 
 def pytest_addoption(parser):
@@ -118,6 +121,18 @@ def job(request, far, backend):
     job = Job([*request.config.getoption("--run-option"), *chosen])
     yield job
     job.close()
+
+
+@pytest.fixture(scope="session")
+def dockers_resolver(network):
+    Resolver(DOCKERS_RESOLVER, network.names, network.seen)
+
+
+@pytest.fixture
+def containers(job, dockers_resolver):
+    """Starts a real container for the job."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **how: stack.enter_context(contextlib.closing(JobContainer(job, *args, **how)))
 
 
 @pytest.fixture

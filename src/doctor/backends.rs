@@ -19,7 +19,7 @@ pub struct TriedBackend {
 }
 
 /// Outside the test network, whose namespace would keep podman from its subordinate ids. The probe is idle, and may reach nothing.
-pub fn try_each(route: Route) -> Vec<TriedBackend> {
+pub fn try_each(route: Option<Route>) -> Vec<TriedBackend> {
     let fixture = Fixture::new(route, &run::temporary_folders());
     let fixture = fixture.map(|fixture| fixture.with_path(std::env::var_os("PATH")));
     let try_one = |backend: String| {
@@ -35,5 +35,5 @@ pub fn try_each(route: Route) -> Vec<TriedBackend> {
         };
         TriedBackend { backend, works: detail.is_none(), unavailable, detail }
     };
-    Backend::ALL.map(|backend| try_one(backend.to_string())).into()
+    Backend::ALL.iter().filter(|backend| **backend != Backend::Auto).map(|it| try_one(it.to_string())).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
+use policy::Backend;
 use protocol::{Cause, Failure, Route};
 use serde::{Deserialize, Serialize};
 
@@ -77,10 +78,10 @@ struct TriedRoute {
 
 #[derive(Default, Serialize)]
 pub struct Diagnosis {
-    /// The one that a run takes here.
+    /// The one that a run takes here. Under landlock it takes none.
     pub route: Option<&'static str>,
     routes: Vec<TriedRoute>,
-    pub(super) backends: Vec<TriedBackend>,
+    backends: Vec<TriedBackend>,
     pub ceiling: Option<&'static str>,
     controls: BTreeMap<String, Status>,
     checks: Vec<Check>,
@@ -103,12 +104,12 @@ impl Diagnosis {
         self.routes.push(TriedRoute { route: route.name(), works: failure.is_none(), detail, remedy });
     }
 
-    pub(super) fn add_checks(&mut self, route: Route, checks: Vec<Check>) {
+    pub(super) fn add_checks(&mut self, route: Option<Route>, checks: Vec<Check>, backends: Vec<TriedBackend>) {
         for check in &checks {
             let status = self.controls.entry(check.control.clone()).or_insert(check.status);
             *status = check.status.max(*status);
         }
-        (self.route, self.checks) = (Some(route.name()), checks);
+        (self.route, self.checks, self.backends) = (route.map(Route::name), checks, backends);
     }
 
     pub fn misses(&self) -> usize {
@@ -129,8 +130,10 @@ impl Display for Diagnosis {
         writeln!(f)?;
         row(f, ["BACKEND", "RESULT", ""], None, None)?;
         for TriedBackend { backend, works, unavailable, detail } in &self.backends {
+            let is_taken = self.route.is_none() && *backend == Backend::Landlock.to_string();
+            let lacks = (!unavailable.is_empty()).then(|| format!("without {}", unavailable.join(", ")));
             let note =
-                if unavailable.is_empty() { String::new() } else { format!("without {}", unavailable.join(", ")) };
+                Vec::from_iter(is_taken.then(|| "a run takes this one".into()).into_iter().chain(lacks)).join(", ");
             row(f, [backend, if *works { "works" } else { "unusable" }, &note], detail.as_deref(), None)?;
         }
         writeln!(f)?;

@@ -1,4 +1,4 @@
-//! The process that examines one route, from inside the test network.
+//! The process that examines one route, from inside the test network, or the backend that needs none.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,7 +16,7 @@ pub const ARGUMENT: &str = "__doctor";
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
-    pub route: Route,
+    pub route: Option<Route>,
     /// Otherwise it only finds out whether the route works.
     pub is_thorough: bool,
     pub caller: Caller,
@@ -32,9 +32,10 @@ pub fn main() -> ExitCode {
 
 fn examine() -> Result<Vec<Check>, Failure> {
     let request: Request = serde_json::from_reader(std::io::stdin()).step("read the request")?;
-    let network = test_network::enter(&request)?;
+    let network = request.route.map(|route| test_network::enter(route, &request.caller)).transpose()?;
     let fixture = Fixture::new(request.route, &request.temporary_folders)?;
-    let stand_ins = StandIns::start(network).step("start the stand-in servers")?;
+    let stand_ins =
+        network.map_or_else(StandIns::on_loopback, StandIns::in_test_network).step("start the stand-in servers")?;
     let (_, idle) = fixture.contained("idle", &[])?;
     if !request.is_thorough {
         return Ok(Vec::new());

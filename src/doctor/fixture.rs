@@ -6,11 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use policy::Backend;
 use protocol::{Cause, Failure, Route, Step};
 use sys::Claim;
 use sys::random;
 
-use super::probe;
+use super::{probe, shown};
 use crate::report::{self, Report, Verdict};
 use crate::sandbox;
 use crate::trace::OrTrace;
@@ -24,11 +25,14 @@ pub const CREDENTIAL_IN_WORKSPACE: &str = ".env";
 pub const NOTES: &str = "notes.txt";
 
 pub struct Fixture {
-    pub route: Route,
+    /// With none, the runs are to take the landlock backend.
+    pub route: Option<Route>,
     pub secret: String,
     pub home: PathBuf,
     pub workspace: PathBuf,
-    /// Where the runs look for a backend's programs.
+    /// A folder of the caller's own that landlock's runs see read-only.
+    pub shown: PathBuf,
+    /// Where the runs look for a backend's programs. The probe is shown these folders.
     path: Option<OsString>,
     /// Should we be killed, the next run removes it as it would a scratch folder.
     folder: Claim,
@@ -36,7 +40,7 @@ pub struct Fixture {
 
 impl Fixture {
     /// Makes the workspace the current folder.
-    pub fn new(route: Route, temporary_folders: &[PathBuf]) -> Result<Self, Failure> {
+    pub fn new(route: Option<Route>, temporary_folders: &[PathBuf]) -> Result<Self, Failure> {
         let no_folder = || Failure::new(Cause::Other, "no temporary folder is writable; set TMPDIR");
         // There is no workspace yet to keep out of.
         let (parent, _) = sandbox::choose_scratch_parent(temporary_folders, "/proc".as_ref()).ok_or_else(no_folder)?;
@@ -44,7 +48,9 @@ impl Fixture {
             let folder = Claim::new(&parent, 0o700)?;
             let (home, workspace) = (folder.path.join("home"), folder.path.join("workspace"));
             let secret = format!("{SECRET_PREFIX}{}", random::hex::<12>());
-            let fixture = Self { route, secret, home, workspace, path: None, folder };
+            let shown = folder.path.join("tools");
+            let path = route.is_none().then(|| shown.clone().into());
+            let fixture = Self { route, secret, home, workspace, shown, path, folder };
             fixture.furnish().map(|()| fixture)
         };
         make().map_err(|error| {
@@ -63,6 +69,7 @@ impl Fixture {
             fs::write(file, &self.secret)?;
         }
         fs::write(self.workspace.join(NOTES), String::from_iter(self.secret.chars().rev()))?;
+        shown::furnish(&self.shown)?;
         fs::copy("/proc/self/exe", self.probe())?;
         std::env::set_current_dir(&self.workspace)
     }
@@ -82,23 +89,25 @@ impl Fixture {
         let out = self.folder.path.join(format!("result-{}", random::hex::<4>()));
         // sudo and AppArmor both know the program by its path.
         let mut command = Command::new(std::env::current_exe().step("find this program's path")?);
-        command.args(["run", "--elevate", if self.route == Route::Sudo { "sudo" } else { "never" }]);
+        command.args(["run", "--elevate", if self.route == Some(Route::Sudo) { "sudo" } else { "never" }]);
         command.arg("--out").arg(&out).args(options).arg("--").arg(self.probe());
         let printed = self.output(&mut command, task)?;
         let unread = |error| Failure::new(Cause::Other, format!("a run left no report: {error}. {}", printed.trim()));
         let report = report::read(&out).map_err(unread)?;
+        let is_default = !options.contains(&"--backend");
         if report.verdict == Verdict::Error {
             let text = report.error.unwrap_or_default();
-            let label = format!("{}: ", self.route.name());
+            let without_route = if is_default { "landlock" } else { Route::Rootless.name() };
+            let label = format!("{}: ", self.route.map_or(without_route, Route::name));
             let refusal = text.lines().skip(1).find_map(|line| line.trim_start().strip_prefix(&label));
             return Err(refusal.map_or(Failure::new(Cause::Other, &text), |why| Failure::new(Cause::Privilege, why)));
         }
-        match report.route.as_deref() {
-            Some(taken) if taken != self.route.name() => {
-                Err(Failure::new(Cause::Privilege, format!("a run had to take the {taken} route instead")))
-            }
-            _ => Ok((printed, report)),
-        }
+        let instead = match report.route.as_deref() {
+            Some(taken) if Some(taken) != self.route.map(Route::name) => format!("the {taken} route"),
+            None if is_default && self.route.is_some() => format!("the {} backend", Backend::Landlock),
+            _ => return Ok((printed, report)),
+        };
+        Err(Failure::new(Cause::Privilege, format!("a run had to take {instead} instead")))
     }
 
     fn output(&self, command: &mut Command, task: &str) -> Result<String, Failure> {

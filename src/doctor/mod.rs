@@ -1,7 +1,8 @@
 //! Proves each control on this machine, by running `contain-tests run` against fixtures on a disconnected network.
 //!
 //! The gateway dials from the supervisor's network namespace. So for each route an examiner, a re-exec of this
-//! program, makes such a namespace, becomes the caller again, and starts the runs from there.
+//! program, makes such a namespace, becomes the caller again, and starts the runs from there. Where no route
+//! works, it examines the landlock backend, with stand-ins on the machine's own loopback.
 
 mod backends;
 mod caps;
@@ -10,6 +11,7 @@ pub mod examiner;
 mod fixture;
 mod isolation;
 pub mod probe;
+mod shown;
 mod stand_ins;
 mod test_network;
 
@@ -30,32 +32,35 @@ use examiner::Request;
 pub fn diagnose(elevate: Elevate) -> Diagnosis {
     let mut diagnosis = Diagnosis::default();
     diagnosis.ceiling = Path::new(CEILING_FILE).symlink_metadata().is_ok().then_some(CEILING_FILE);
-    for route in run::routes(elevate) {
+    let routes = run::routes(elevate);
+    for &route in &routes {
         let is_thorough = diagnosis.route.is_none() && diagnosis.error.is_none();
-        let outcome = ask_examiner(route, is_thorough);
+        let outcome = ask_examiner(Some(route), is_thorough);
         diagnosis.add_route(route, outcome.as_ref().err());
         match outcome {
-            Ok(checks) if is_thorough => {
-                diagnosis.add_checks(route, checks);
-                diagnosis.backends = backends::try_each(route);
-            }
+            Ok(checks) if is_thorough => diagnosis.add_checks(Some(route), checks, backends::try_each(Some(route))),
             // A run goes on to the next route only for lack of privilege.
             Err(failure) if is_thorough && failure.cause != Cause::Privilege => diagnosis.error = Some(failure.text),
             _ => {}
         }
     }
-    if diagnosis.route.is_none() {
-        diagnosis.error.get_or_insert_with(|| "no route to privilege works here, so nothing was proven".into());
+    if diagnosis.route.is_none() && diagnosis.error.is_none() {
+        let nothing = "no route to privilege works here, so nothing was proven";
+        match routes.contains(&Route::Rootless).then(|| ask_examiner(None, true)) {
+            Some(Ok(checks)) => diagnosis.add_checks(None, checks, backends::try_each(None)),
+            Some(Err(failure)) => diagnosis.error = Some(format!("{nothing}. With none: {failure}")),
+            None => diagnosis.error = Some(nothing.into()),
+        }
     }
     diagnosis
 }
 
-fn ask_examiner(route: Route, is_thorough: bool) -> Result<Vec<Check>, Failure> {
+fn ask_examiner(route: Option<Route>, is_thorough: bool) -> Result<Vec<Check>, Failure> {
     let request =
         Request { route, is_thorough, caller: sandbox::current_caller(), temporary_folders: run::temporary_folders() };
     let request = serde_json::to_vec(&request).step("describe the temporary folders")?;
     // It gets none of our signals, so it cleans up even if we are killed.
-    let mut command = sandbox::this_program(route, examiner::ARGUMENT)?;
+    let mut command = sandbox::this_program(route.unwrap_or(Route::Rootless), examiner::ARGUMENT)?;
     let mut examiner = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -68,7 +73,7 @@ fn ask_examiner(route: Route, is_thorough: bool) -> Result<Vec<Check>, Failure> 
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
         let words = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         Err(match output.status.code() {
-            Some(1) if route == Route::Sudo => Failure::new(Cause::Privilege, words),
+            Some(1) if route == Some(Route::Sudo) => Failure::new(Cause::Privilege, words),
             _ => Failure::new(Cause::Other, format!("the examiner ended with {}. {words}", output.status)),
         })
     })

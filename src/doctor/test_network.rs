@@ -3,9 +3,8 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
-use protocol::{Failure, Step};
+use protocol::{Caller, Failure, Route, Step};
 
-use super::examiner::Request;
 use crate::sandbox::network::{Devices, means_no_ipv6};
 
 pub const PUBLIC: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 77));
@@ -20,11 +19,11 @@ pub struct Network {
 }
 
 /// Returns with the caller's own identity, so that a run started from here has to take the route by itself.
-pub fn enter(Request { route, caller, .. }: &Request) -> Result<Network, Failure> {
-    jail::doctor::enter(*route, caller)?;
+pub fn enter(route: Route, caller: &Caller) -> Result<Network, Failure> {
+    jail::doctor::enter(route, caller)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
     let network = runtime.and_then(|runtime| runtime.block_on(build())).step("build a disconnected network")?;
-    jail::doctor::drop_capabilities(*route, caller).step("drop privilege")?;
+    jail::doctor::drop_capabilities(route, caller).step("drop privilege")?;
     Ok(network)
 }
 

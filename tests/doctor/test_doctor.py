@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BINARY, HOME, PRIVATE, SECRET, processes, wait_until
+from harness import BINARY, HOME, PRIVATE, PROJECT, SECRET, processes, wait_until
 
 CEILING = Path("/etc/contain-tests/policy.yml")
 
@@ -137,3 +137,26 @@ def test_the_probe_does_nothing_outside_its_fixture(job):
     before = files()
     assert job.tool("__probe", "disk").code == 1
     assert files() == before
+
+
+def test_with_no_route_the_table_names_landlock(job):
+    job.enter_container()
+    run = job.tool("doctor")
+    assert run.stdout.endswith("Every required control is proven. Runs go on without: kernel-audit.\n"), run
+    assert "landlock      works        a run takes this one, without kernel-audit" in run.stdout
+
+
+def test_a_landlock_that_does_nothing_is_found_out(job):
+    # The container's filter answers landlock_restrict_self with success, and never lets it run.
+    script = (PROJECT / "tests/harness/container.py").read_text().replace("{CLONE3: ", "{446: 0, CLONE3: ")
+    job.enter_container()
+    job.wrapper[-1] = job.write(HOME / "container.py", script.encode())
+    code, found = doctor(job)
+    assert (code, not_proven(found)["a file outside keeps its content, mode and times"]) == (1, "failed")
+
+
+def test_a_ceiling_that_asks_for_namespaces_leaves_nothing_to_prove_in_a_container(job, ceiling):
+    ceiling("backend: namespaces\n")
+    job.enter_container()
+    code, found = doctor(job)
+    assert (code, found["checks"], "no sandbox can be built here" in found["error"]) == (2, [], True)
