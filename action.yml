@@ -121,7 +121,7 @@ inputs:
   fail-on:
     description: "The level of finding that fails the step: error (the default), warning or never."
   backend:
-    description: "The boundary that the tests run behind: namespaces (the default), gvisor or podman."
+    description: "The boundary that the tests run behind: namespaces, landlock, gvisor or podman. Default: auto, which is namespaces where those can be made, else landlock."
   image:
     description: The image that podman runs the tests in. Without it, they see the runner's system folders.
   runtime:
@@ -155,6 +155,14 @@ runs:
       shell: bash
       run: |
         echo "::error title=contain-tests::contain-tests runs on Linux only. Use a Linux runner, such as ubuntu-latest."
+        exit 125
+
+    # A container's image may lack it, and the runner's own message would not say what to do.
+    - name: Look for bash
+      shell: /bin/sh {0}
+      run: |
+        [ -x /bin/bash ] && exit
+        echo "::error title=contain-tests::contain-tests needs /bin/bash. Install it in an earlier step, as with 'apk add bash'."
         exit 125
 
     - name: Get contain-tests

@@ -66,7 +66,7 @@ build() {
   cd -- "$scratch"
   choose_settings
   choose_rust ||
-    fail "contain-tests must be built from source, since $reason, but Rust $needed or later is not installed, and rustup did not fetch it. Install either in an earlier step, or set the input 'binary'."
+    fail "contain-tests must be built from source, since $reason, but Rust $needed or later is not installed, and rustup did not fetch it. Install either, and a C compiler, in an earlier step. Or use a release of the action, or set the input 'binary' to a static build."
   annotate notice "Building contain-tests from source, since $reason. This takes a few minutes."
   apart "PATH=$rust:$PATH" cargo build --release --locked --bin contain-tests \
     --manifest-path "$action/Cargo.toml" --target-dir "$scratch/target" ||

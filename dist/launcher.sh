@@ -5,7 +5,9 @@
 # use_given PATH PRIVATE_FOLDER
 use_given() {
   [[ -f $1 && -x $1 ]] || fail "The input 'binary' names $1, which is not an executable file."
-  binary=$(realpath -- "$1")
+  # Busybox's realpath knows no `--`.
+  [[ $1 == /* ]] || set -- "./$1" "$2"
+  binary=$(realpath "$1")
   # The publish step runs it with the token, so it must not be a file that `allow-write` could replace.
   if in_workspace "$binary"; then
     cp -- "$binary" "$2/contain-tests"
@@ -22,15 +24,29 @@ recorded() {
   done <"$action/dist/checksums.txt"
 }
 
-# fetch URL FILE [CURL_OPTION]...
+# fetch URL FILE [HEADER]...: both programs drop Authorization when they are redirected to another host.
 fetch() {
-  curl --disable --fail --silent --show-error --location --retry 2 --connect-timeout 10 --max-time 120 \
-    --output "$2" "${@:3}" -- "$1"
+  local node headers
+  printf -v headers '%s\n' "${@:3}"
+  if command -v curl >/dev/null; then
+    curl --disable --fail --silent --show-error --location --retry 2 --connect-timeout 10 --max-time 120 \
+      --output "$2" --header @- -- "$1" <<<"$headers"
+    return
+  fi
+  # Slim images have no curl, but the runner mounts its own Node in every container. Only some builds suit the image.
+  for node in /__e/node2[4-9]*/bin/node /__e/node*/bin/node; do
+    if NODE_OPTIONS='' "$node" --version &>/dev/null; then
+      NODE_OPTIONS='' NODE_USE_ENV_PROXY=1 "$node" "${action:?}/dist/download.mjs" "$1" "$2" <<<"$headers"
+      return
+    fi
+  done
+  echo "contain-tests: curl is not installed." >&2
+  return 1
 }
 
-# fetch_from_api ROUTE FILE TYPE: curl drops the header when it is redirected to another host.
+# fetch_from_api ROUTE FILE TYPE
 fetch_from_api() {
-  fetch "$GITHUB_API_URL/$1" "$2" --header "Accept: $3" --header @- <<<"Authorization: Bearer ${token:?}"
+  fetch "$GITHUB_API_URL/$1" "$2" "Accept: $3" "Authorization: Bearer ${token:?}"
 }
 
 # fetch_private RELEASE_URL ASSET FILE: a private repository's assets are to be had only through the API.
@@ -62,7 +78,7 @@ use_release() {
     return
   fi
   url=$(recorded url)
-  reason="$url/$asset could not be downloaded with curl"
+  reason="$url/$asset could not be downloaded"
   if ! fetch "$url/$asset" "$binary" && ! fetch_private "$url" "$asset" "$binary"; then
     rm -f -- "$binary"
     return

@@ -40,6 +40,14 @@ outputs:
 runs:
   using: composite
   steps:
+    # A container's image may lack it, and the runner's own message would not say what to do.
+    - name: Look for bash
+      shell: /bin/sh {0}
+      run: |
+        [ -x /bin/bash ] && exit
+        echo "::error title=contain-tests::contain-tests needs /bin/bash. Install it in an earlier step, as with 'apk add bash'."
+        exit 125
+
     - name: Get contain-tests
       id: prepare
       shell: /bin/bash --noprofile --norc -p -euo pipefail {0}

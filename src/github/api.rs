@@ -221,11 +221,12 @@ fn redirected(base: &str, route: &str, location: &str) -> Option<String> {
     target[..Position::AfterQuery].strip_prefix(root.as_str()).map(|rest| format!("/{rest}"))
 }
 
-/// Honours the proxy variables and the system's certificate store.
+/// Honours the proxy variables and the system's certificate store. Slim images have none, and get Mozilla's.
 fn transport(base: &Uri) -> Result<reqwest::Client, String> {
-    // This fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let provider = rustls::crypto::ring::default_provider();
+    // This fails only if a provider is installed already.
+    let _ = provider.clone().install_default();
     let builder = || {
         reqwest::Client::builder()
             .connect_timeout(CONNECT_TIMEOUT)
@@ -238,6 +239,13 @@ fn transport(base: &Uri) -> Result<reqwest::Client, String> {
     match builder().build() {
         Ok(client) => Ok(client),
         Err(_) if base.scheme_str() == Some("http") => builder().tls_certs_only([]).build().map_err(|e| cause_of(&e)),
+        Err(_) if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) => {
+            let roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.into() };
+            let tls =
+                rustls::ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+            let tls = tls.map_err(|error| cause_of(&error))?.with_root_certificates(roots).with_no_client_auth();
+            builder().tls_backend_preconfigured(tls).build().map_err(|error| cause_of(&error))
+        }
         Err(error) => Err(format!("{}; install ca-certificates, or set SSL_CERT_FILE", cause_of(&error))),
     }
 }

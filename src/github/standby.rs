@@ -14,7 +14,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{DumpableBehavior, Signal, kill_process, set_dumpable_behavior};
 
 use super::context::variable;
 use crate::trace::{IfPresent, OrTrace};
@@ -69,10 +71,21 @@ pub fn wait_for_turn() -> Option<Turn> {
         return Some(Turn { run_failed: true, _run_step: None });
     };
     next_byte(&step).filter(|byte| *byte == RUN_STEP)?;
+    interrupt_if_abandoned(&step, &listener).or_trace("watch the run step");
     match next_byte(&step) {
         Some(_) if accept(FOR_PUBLISH_STEP).is_ok() => None,
         status => Some(Turn { run_failed: status != Some(0), _run_step: Some(step) }),
     }
+}
+
+/// The runner's signals do not get into a job's container. So the publish step may start while the tests still run.
+fn interrupt_if_abandoned(step: &UnixStream, listener: &UnixListener) -> io::Result<()> {
+    let mut events = [PollFd::new(step, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut events, None))?;
+    if events[0].revents().is_empty() {
+        kill_process(socket_peercred(step)?.pid, Signal::INT)?;
+    }
+    Ok(())
 }
 
 /// The run step's line to the standby. If it closes with no status, the standby publishes at once.

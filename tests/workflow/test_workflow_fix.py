@@ -118,6 +118,12 @@ def test_a_file_that_cannot_be_written_back_is_refused_with_the_cause(job, conte
     assert (run.code, cause in run.text, path.read_bytes()) == (2, True, content), run
 
 
+@pytest.mark.parametrize(("keys", "shell"), [(f"{LINUX}\ncontainer: python:3", "sh"), ("runs-on: ubuntu-slim", "bash")])
+def test_a_step_in_an_unprivileged_container_is_converted(job, keys, shell):
+    path = workflow(job, "- run: pytest", keys)
+    assert (fix(job).code, steps_of(path)[0]["with"]["shell"]) == (0, f"{shell} -e")
+
+
 def assert_valid(job, path):
     run = job.bare(["actionlint", "-shellcheck=", "-pyflakes=", path])
     assert run.code == 0, run.text
@@ -200,7 +206,6 @@ def test_a_missing_permission_is_mentioned_and_not_added(job, permissions, is_me
         ("runs-on: [self-hosted, Windows]", "- run: pytest", "Windows"),
         ("runs-on: ${{ matrix.os }}\nstrategy: {matrix: {include: [os: macos-15]}}", "- run: pytest", "macOS"),
         ("runs-on: ${{ inputs.runner }}", "- run: pytest", "chosen at run time"),
-        (f"{LINUX}\ncontainer: python:3", "- run: pytest", "unprivileged container"),
         (LINUX, "- run: pytest --key=${{ secrets.KEY }}", "pastes a secret"),
         (LINUX, "- run: pytest --key=${{ github['token'] }}", "pastes a secret"),
         (LINUX, "- run: pytest --key=${{ env.K }}\n  env:\n    K: ${{ secrets.K }}", "pastes a secret"),

@@ -25,17 +25,12 @@ fn platform(step: &Step<'_>) -> Option<&'static str> {
     let is_linux_only =
         condition.contains("runner.os=='linux'") && !condition.contains("||") && !condition.contains("!(");
     let shell = step.setting("shell").and_then(|shell| shell.split_whitespace().next());
-    let is_privileged = step.job.text_at(&["container", "options"]).is_some_and(|it| it.contains("--privileged"));
     Some(if labels.contains("windows") && !is_linux_only {
         "its job can run on Windows, and the action needs Linux. Give the generated tests a Linux job"
     } else if labels.contains("macos") && !is_linux_only {
         "its job can run on macOS, and the action needs Linux. Give the generated tests a Linux job"
     } else if labels.contains("${{") && !is_linux_only {
         "its runner is chosen at run time, and the action needs Linux. Add `if: runner.os == 'Linux'` to the step"
-    } else if labels.contains("ubuntu-slim") {
-        "ubuntu-slim is an unprivileged container, where no sandbox can be built. Use another runner"
-    } else if step.job.get("container").is_some() && !is_privileged {
-        "its job runs in an unprivileged container, where no sandbox can be built. Add `options: --privileged`"
     } else if matches!(shell, Some("pwsh" | "powershell" | "cmd")) {
         "its shell needs a script file with a special name. Use bash"
     } else {
