@@ -1,6 +1,7 @@
 """One function for each row of scripts/benchmark, which names this file; the plain lab leaves it out."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -80,9 +81,9 @@ def test_sweep(job, table):
         shutil.rmtree(folder)
 
 
-def time_suite(job, table, work, suite):
+def time_suite(job, table, work, suite, *options):
     command = public_suites.prepare(job, suite)
-    contenders = [contained(command), Contender("uncontained", command)]
+    contenders = [contained(command, *options), Contender("uncontained", command)]
     by_clock, by_cpu = in_turn(job, contenders, 41), on_one_core(job, contenders, 11)
     table.add(work, MILLISECONDS, *by_clock)
     table.add(f"{work}: CPU time", CPU_TIME, *by_cpu)
@@ -208,3 +209,27 @@ def test_backends(job, table):
     for backend in backends:
         table.add(f"flask's suite, `--backend {backend.contender.name}`", MILLISECONDS, backend, bare)
     public_suites.check_counts(FLASK, [bare, *backends])
+
+
+def test_landlock(job, table):
+    time_suite(job, table, "flask's suite, `--backend landlock`", FLASK, "--backend", "landlock")
+
+
+def test_copy(job, table):
+    """Both print the time at their start, and again when the copy is ready."""
+    public_suites.prepare(job, FLASK)
+    for folder, name in ((FLASK.venv, ".venv"), (public_suites.JEST.source / "node_modules", "node_modules")):
+        shutil.copytree(folder, job.workspace / name, symlinks=True)
+    count, now = sum(len(files) for *_, files in os.walk(job.workspace)), "date +@%s.%N"
+    ours = contained(now.split(), "--backend", "landlock")
+    ours.command = ["sh", "-ec", f'{now}; exec "$@"', "sh", *ours.command]
+    plain = Contender("`cp -a`", ["sh", "-ec", f'{now}; cp -a . "$0"; {now}; rm -rf "$0"', job.temp / "copy"])
+
+    def until_ready(sample):
+        start, ready = map(float, re.findall(r"^@([\d.]+)$", sample.text, re.M))
+        return (ready - start) * 1000
+
+    series = in_turn(job, [ours, plain], 15)
+    table.add(f"Until the command starts, `--backend landlock`, {count:,} files", Figure("ms", until_ready), *series)
+    plain.name += " and `rm -r`"
+    table.add("The same, start to exit", MILLISECONDS, *series)

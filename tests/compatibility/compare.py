@@ -36,9 +36,10 @@ def run_afresh(suite, side, options):
 
 @pytest.mark.parametrize("suite", SUITES, ids=lambda suite: suite.name)
 def test_the_counts_are_the_same(request, far, suite):
-    Result.file(suite).unlink(missing_ok=True)
-    is_timed = request.config.getoption("--timed")
-    options = [*request.config.getoption("--run-option"), *shlex.split(suite.options)]
+    is_timed, added = map(request.config.getoption, ("--timed", "--run-option"))
+    if not added:
+        Result.file(suite).unlink(missing_ok=True)
+    options = [*added, *shlex.split(suite.options)]
     seconds, outcomes, alarms = {"contained": [], "uncontained": []}, {}, []
 
     def play_round():
@@ -63,4 +64,5 @@ def test_the_counts_are_the_same(request, far, suite):
     for _ in range(rounds - 1 if is_timed else 0):
         play_round()
     program = hashlib.sha256(BINARY.read_bytes()).hexdigest()
-    Result(outcomes["contained"][0], program, seconds if is_timed else None).save(suite)
+    if not added:
+        Result(outcomes["contained"][0], program, seconds if is_timed else None).save(suite)
