@@ -195,6 +195,12 @@ def test_children_that_nobody_collects_count_as_processes(boxed):
     assert boxed.contain(probe, "--processes", "30").subjects("limit-hit") == ["processes"]
 
 
+def test_cpus_are_capped_only_in_whole_numbers(boxed):
+    assert boxed.contain(boxed.probe("answer(len(os.sched_getaffinity(0)))"), "--cpus", "1").answer == 1
+    run = boxed.contain(ANNOUNCE, "--cpus", "0.5")
+    assert (run.code, "RAN2" in run.text, "whole number" in run.text) == (125, False, True)
+
+
 def test_the_tests_servers_are_closed_to_the_container(boxed):
     probe = boxed.probe("""
         import time

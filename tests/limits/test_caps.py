@@ -153,7 +153,7 @@ def test_cpus_holds_even_if_the_tests_ask_for_more(job, route):
 
 
 @WITH_CGROUPS
-@pytest.mark.every_backend
+@pytest.mark.every_backend(but="landlock")
 def test_a_fraction_of_a_cpu_slows_the_tests_and_ends_nothing(route, backend):
     run = route.contain(["sh", "-c", f"{SPIN} & sleep 1.5; kill $!; wait"], "--cpus", "0.2")
     usage = run.report["usage"]

@@ -80,6 +80,10 @@ struct Broker {
 }
 
 async fn build(Request { plan, streams, .. }: Request<'_>) -> Result<Built, Failure> {
+    if plan.caps.cpus.is_some_and(|cpus| cpus.fract() != 0.0) {
+        let text = "cannot enforce the cap on cpus: the landlock backend has no cgroup, so it needs a whole number";
+        return Err(Failure::new(Cause::Other, text));
+    }
     let broker = Broker::spawn(&plan.scratch.path)?;
     let built_at = SystemTime::now();
     let view::View { layout, workspace, copied, inner_mounts, skipped, bytes, has_terminals } =
