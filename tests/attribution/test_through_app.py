@@ -187,7 +187,10 @@ def test_many_requests_in_flight(job, app):
     check_many_at_once(job, app)
 
 
-@pytest.mark.parametrize(("backend", "app"), [("gvisor", "flask"), ("podman", "express")], indirect=["backend"])
+OTHER_BACKENDS = [("gvisor", "flask"), ("podman", "express"), ("landlock", "django-uvicorn"), ("landlock", "express")]
+
+
+@pytest.mark.parametrize(("backend", "app"), OTHER_BACKENDS, indirect=["backend"])
 def test_the_other_backends(job, app):
     check_many_at_once(job, app)
 

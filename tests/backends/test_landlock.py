@@ -246,12 +246,14 @@ def test_paths_and_addresses_are_as_outside(boxed):
         write(f"{folder}/file")
         server = socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True)
         client = socket.create_connection(("::1", server.getsockname()[1]))
+        (accepted, peer), narrow = server.accept(), socket.create_server(("127.0.0.1", 0))
         padded = socket.socket(socket.AF_UNIX)
         padded.bind(name := bytes(1) + b"name" + bytes(102))
         padded.listen()
         answer([os.lstat(link + "/").st_ino == os.stat(folder).st_ino, os.listdir(f"/proc/self/root{folder}"),
                 os.path.realpath("/proc/self/cwd"), os.path.exists("/proc/self/cwd/README.md"),
-                client.getsockname()[0], client.getpeername()[0], server.accept()[1][0],
+                client.getsockname()[0], client.getpeername()[0], peer[0], accepted.getsockname()[0],
+                tcp("::1", narrow.getsockname()[1]),
                 attempt(socket.socket(socket.AF_UNIX).connect, name)])""")
     assert boxed.contain(probe).answer == boxed.bare(probe).answer
 

@@ -132,6 +132,8 @@ const LISTENING: u32 = 1 << 10;
 
 pub struct Server {
     pub address: SocketAddr,
+    /// The socket, whose address may still be one of IPv4.
+    pub is_ipv6: bool,
     pub uid: u32,
     pub inode: u32,
 }
@@ -146,10 +148,9 @@ pub fn server_sockets(transport: Transport) -> io::Result<Vec<Server>> {
     sockets_in(transport, if transport == Transport::Tcp { LISTENING } else { UNCONNECTED })
 }
 
-/// The local addresses of those, and of the UDP sockets that take datagrams from one peer only.
-pub fn receivers(transport: Transport) -> io::Result<Vec<SocketAddr>> {
-    let sockets = sockets_in(transport, if transport == Transport::Tcp { LISTENING } else { u32::MAX })?;
-    Ok(sockets.into_iter().map(|socket| socket.address).collect())
+/// Those, and the UDP sockets that take datagrams from one peer only.
+pub fn receivers(transport: Transport) -> io::Result<Vec<Server>> {
+    sockets_in(transport, if transport == Transport::Tcp { LISTENING } else { u32::MAX })
 }
 
 fn sockets_in(transport: Transport, states: u32) -> io::Result<Vec<Server>> {
@@ -169,7 +170,12 @@ fn sockets_in(transport: Transport, states: u32) -> io::Result<Vec<Server>> {
 fn server(family: libc::c_int, answer: &[u8]) -> Option<Server> {
     let [_, _, _, _, high, low, _, _, address @ ..] = answer else { return None };
     let address = SocketAddr::new(ip_address(family, address)?, u16::from_be_bytes([*high, *low]));
-    Some(Server { address, uid: number_at(answer, UID_AT)?, inode: number_at(answer, INODE_AT)? })
+    Some(Server {
+        address,
+        is_ipv6: family == libc::AF_INET6,
+        uid: number_at(answer, UID_AT)?,
+        inode: number_at(answer, INODE_AT)?,
+    })
 }
 
 fn number_at(answer: &[u8], at: usize) -> Option<u32> {

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
-use sys::sockets::{self, Transport};
+use sys::sockets::{self, Server, Transport};
 
 /// The last byte for IPv6. That of 127.0.0.N is N, and every other address of the machine shares 127.0.0.1's.
 const IPV6: u8 = 254;
@@ -58,7 +58,8 @@ impl Aliases {
     /// The tests' own socket for an address of the machine.
     pub fn own_socket(self, transport: Transport, to: SocketAddr) -> io::Result<Option<SocketAddr>> {
         let bound = sockets::receivers(transport)?;
-        let Some(own) = self.candidates(to).into_iter().find(|at| bound.contains(at)) else { return Ok(None) };
+        let is_served = |at: &SocketAddr| bound.iter().any(|it| it.address == *at && (it.is_ipv6 || to.is_ipv4()));
+        let Some(own) = self.candidates(to).into_iter().find(is_served) else { return Ok(None) };
         let is_shared = is_wildcard_at(&bound, to.port()) || is_shared_with(other(transport), to.port())?;
         Ok((!is_shared).then_some(own))
     }
@@ -68,8 +69,8 @@ fn other(transport: Transport) -> Transport {
     if transport == Transport::Tcp { Transport::Udp } else { Transport::Tcp }
 }
 
-fn is_wildcard_at(bound: &[SocketAddr], port: u16) -> bool {
-    bound.iter().any(|at| at.ip().is_unspecified() && at.port() == port)
+fn is_wildcard_at(bound: &[Server], port: u16) -> bool {
+    bound.iter().any(|it| it.address.ip().is_unspecified() && it.address.port() == port)
 }
 
 /// Whether something outside has this port on every address. It would get the traffic for an alias if the tests closed

@@ -31,8 +31,8 @@ const HARMLESS_OPTIONS: [(i32, &[i32]); 2] = {
 #[derive(Clone, Copy)]
 pub(super) struct Facts {
     pub inode: u64,
-    transport: Transport,
-    is_ipv6: bool,
+    pub transport: Transport,
+    pub is_ipv6: bool,
 }
 
 /// Nothing, for a socket of another protocol.

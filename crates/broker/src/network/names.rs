@@ -3,9 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use rustix::io::Result;
+use sys::sockets::Transport;
 
+use super::internet::{self, Facts};
 use super::messages::HEADER_BYTES;
-use super::{Address, Network, Socket, internet};
+use super::{Address, Network};
 use crate::call::{Call, Memory, Outcome, Step};
 
 const MOST_MESSAGES: u32 = 1024;
@@ -54,10 +56,6 @@ fn restore_afterwards(call: &mut Call<'_>, index: usize, own: Option<IpAddr>) ->
     Ok(Step::Run)
 }
 
-fn known_socket(call: &Call<'_>) -> Result<Option<Socket>> {
-    Ok(internet::facts(call)?.and_then(|facts| call.state.network.sockets.get(&facts.inode).copied()))
-}
-
 /// The address that the machine would send from. Asking sends no packet.
 fn source_for(peer: IpAddr) -> Option<IpAddr> {
     let any: IpAddr = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -65,8 +63,26 @@ fn source_for(peer: IpAddr) -> Option<IpAddr> {
     socket.connect((peer, 9)).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
 }
 
+/// A server that takes both families has one alias. So only its peer tells that an accepted socket was called as `::1`.
+fn look_at_peer_first(call: &mut Call<'_>, inode: u64) -> Outcome {
+    let buffer = Buffer::new(call.memory, call.arguments[1], call.arguments[2])?;
+    call.number = libc::SYS_getpeername;
+    call.held.finish.push(Box::new(move |state, memory, result| {
+        let peer = Address::read(memory, buffer.address, memory.int(buffer.length_at)?.min(buffer.size as i32));
+        let peer = if let (0, Ok(Address::Internet { at, .. })) = (result, peer) { Some(at.ip()) } else { None };
+        let meaning = peer.and_then(|peer| state.network.aliases.meaning(peer)).filter(IpAddr::is_ipv6);
+        state.network.socket(inode).bound = meaning;
+        memory.write(buffer.length_at, &(buffer.size as u32).to_ne_bytes()).map(|()| None)
+    }));
+    Ok(Step::Run)
+}
+
 pub fn own_name(call: &mut Call<'_>) -> Outcome {
-    let socket = known_socket(call)?;
+    let facts = internet::facts(call)?;
+    let socket = facts.and_then(|facts| call.state.network.sockets.get(&facts.inode).copied());
+    if let (None, Some(Facts { inode, transport: Transport::Tcp, is_ipv6: true })) = (socket, facts) {
+        return look_at_peer_first(call, inode);
+    }
     // Once it is connected, a socket that is bound to every address has one.
     let own = socket.and_then(|socket| match socket.peer {
         Some(peer) if socket.bound.is_none_or(|own| own.is_unspecified()) => source_for(peer.ip()),
@@ -76,7 +92,7 @@ pub fn own_name(call: &mut Call<'_>) -> Outcome {
 }
 
 pub fn connected_name(call: &mut Call<'_>) -> Outcome {
-    let peer = known_socket(call)?.and_then(|socket| socket.peer);
+    let peer = internet::facts(call)?.and_then(|facts| call.state.network.sockets.get(&facts.inode)?.peer);
     restore_afterwards(call, 1, peer.map(|peer| peer.ip()))
 }
 
