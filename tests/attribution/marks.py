@@ -1,5 +1,6 @@
 """Suites whose lines say what is expected of them, and what a run made of those lines."""
 
+import difflib
 import re
 
 
@@ -20,7 +21,7 @@ def assert_same_output(contained, bare):
     """But for times, and for what surrounds the command's own output."""
     own = re.search(r"::stop-commands::(\w+)\n(.*)::\1::", contained.stdout, re.DOTALL)[2]
     one, other = (re.sub(r"[\d.]+ ?(seconds|ms|s|runs/s|assertions/s)\b", "", text) for text in (own, bare.stdout))
-    assert one == other
+    assert one == other, "\n".join(difflib.unified_diff(other.splitlines(), one.splitlines()))
 
 
 def assert_all_but_a_tenth_are_named(run, total, test_of):
@@ -28,6 +29,7 @@ def assert_all_but_a_tenth_are_named(run, total, test_of):
     events = [event for event in run.events("connect") if event["target"].startswith(("203.0.113.1:", "far.example:"))]
     named = {(int(event["target"].rpartition(":")[2]), event["test"]) for event in events if event.get("test")}
     assert len({event["target"] for event in events}) == total, run
-    assert [(port, test) for port, test in named if not test.endswith(test_of(port))] == []
+    wrong = [(port, test) for port, test in named if not test.endswith(test_of(port))]
     print(f"{len(named)} of {total} named")
-    assert len(named) >= 0.9 * total
+    assert not wrong, wrong
+    assert len(named) >= 0.9 * total, len(named)

@@ -15,7 +15,7 @@ def copy_into(root, *paths):
         target = root / str(path).lstrip("/")
         target.parent.mkdir(parents=True, exist_ok=True)
         if Path(path).is_dir():
-            shutil.copytree(path, target, ignore=shutil.ignore_patterns("config-*", "sitecustomize*", "test"))
+            shutil.copytree(path, target, ignore=shutil.ignore_patterns("config-*", "sitecustomize*", "test", "rdoc"))
         else:
             shutil.copy(path, target)
 

@@ -1,6 +1,7 @@
 """`--image`: the user's files in place of the runner's, under the same policy."""
 
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +59,19 @@ def test_the_images_python_names_the_test_and_the_line(job, store):
     run = job.contain(["python3", "-m", "unittest"], *options)
     [finding] = run.findings("egress-denied")
     assert (finding["test"], finding["line"]) == ("test_shop.py::Shop::test_pay", 4)
+
+
+def test_the_images_ruby_names_the_test_and_the_line(job, store):
+    folders = [*Path("/usr/lib").glob("*/ruby/[0-9]*"), *Path("/usr/lib/ruby").glob("[0-9]*")]
+    [*_, minitest] = Path("/usr/lib/ruby/gems").glob("*/gems/minitest-*/lib")
+    options = store.add(NAME, "/usr/bin/ruby", files=[*folders, minitest])
+    job.write("test.rb", f"describe('shop') do\n  it('pays') {{ TCPSocket.new('{PUBLIC}', 443) }}\nend\n")
+    run = job.contain(
+        ["ruby", "--disable-gems", f"-I{minitest}", "-rsocket", "-rminitest/autorun", "test.rb"], *options
+    )
+    assert [(it["test"], it["line"]) for it in run.findings("egress-denied")] == [
+        ("test.rb::shop#test_0001_pays", 2)
+    ], run
 
 
 def test_only_an_option_pulls_and_a_missing_image_is_an_error(job, store):

@@ -32,13 +32,16 @@ function placeOf({ stack, location }, test) {
 
 /** @param {any} prototype That of `testInfo`. */
 function follow(prototype) {
-  watch(prototype, '_runWithTimeout', (args, info) => {
-    const [{ type, fixture }, body] = args;
+  /** @type {(args: any[], info: unknown, runnable: { type: string, fixture?: { slot?: unknown } }) => void} */
+  const runAs = (args, info, { type, fixture }) => {
     // A worker's fixture, such as the browser, has a time limit of its own.
     const isTests = info === current?.info && /^test$|Each$/.test(type) && !fixture?.slot;
-    const store = isTests && current ? { test: current.test } : undefined;
+    const [body, store] = [args[1], isTests && current ? { test: current.test } : undefined];
     args[1] = () => context.run(store, body);
-  });
+  };
+  watch(prototype, '_runWithTimeout', (args, info) => runAs(args, info, args[0]));
+  // Its name in version 1.48.
+  watch(prototype, '_runAsStage', (args, info) => args[0].runnable && runAs(args, info, args[0].runnable));
   watch(prototype, '_addStep', ([{ category }]) => {
     const test = category === 'pw:api' && runner.testBehind([]);
     if (!test) return;

@@ -21,7 +21,7 @@ module ContainTests
       def announce_waited
         earlier = $?
         spawned = announce
-        ->(result) { spawned.call($?.equal?(earlier) ? pid_behind(result) : $?.pid) }
+        ->(result) { spawned.call($?.equal?(earlier) ? pid_behind(result) : $?&.pid) }
       end
 
       private

@@ -20,9 +20,20 @@ module ContainTests
 
       #: (String, Hash[Symbol, untyped]) -> void
       def write(operation, fields)
-        line = +%({"op":"#{operation}","pid":#{fields[:pid] || $$})
-        fields.each { |key, value| line << %(,"#{key}":#{encode(value, key)}) unless value.nil? || key == :pid }
-        append(line << "}\n")
+        append(%({"op":"#{operation}","pid":#{fields[:pid] || $$}#{members(fields)}}\n))
+      end
+
+      # For the two messages of each test, which must be quick. `label` is from `members`.
+      #: (String, String) -> void
+      def progress(operation, label)
+        append(%({"op":"#{operation}","pid":#{$$}#{label}}\n))
+      end
+
+      #: (Hash[Symbol, untyped]) -> String
+      def members(fields)
+        text = +''
+        fields.each { |key, value| text << %(,"#{key}":#{encode(value, key)}) unless value.nil? || key == :pid }
+        text
       end
 
       private
@@ -40,14 +51,17 @@ module ContainTests
       #: (untyped, Symbol) -> String
       def encode(value, key)
         case value
-        when String then quoted(value[0, key == :message ? LONGEST_MESSAGE : LONGEST_TEXT])
+        when String then quoted(value, key == :message ? LONGEST_MESSAGE : LONGEST_TEXT)
         when Array then "[#{value.map { |item| encode(item, key) }.join(',')}]"
         else value.to_s
         end
       end
 
-      #: (String) -> String
-      def quoted(text)
+      #: (String, Integer) -> String
+      def quoted(text, longest)
+        return %("#{text}") if text.ascii_only? && text.size <= longest && text.count(%("\\\\\x00-\x1f)).zero?
+
+        text = text[0, longest]
         is_bytes = [Encoding::BINARY, Encoding::US_ASCII].include?(text.encoding)
         text = is_bytes ? text.force_encoding('UTF-8') : text.encode('UTF-8', invalid: :replace, undef: :replace)
         %("#{text.scrub.gsub(/["\\\x00-\x1f]/) { |mark| format('\u%04x', mark.ord) }}")

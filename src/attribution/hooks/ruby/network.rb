@@ -47,7 +47,10 @@ module ContainTests
     end
     @last_datagram = nil
 
-    Watch.wrap(TCPSocket, :initialize) { |(host, port)| connect(host, port) }
+    # Not `initialize`, by whose parameters Net::HTTP chooses how to connect.
+    %i[new open].each do |name|
+      Watch.wrap(TCPSocket.singleton_class, name) { |(host, port), kind| connect(host, port) if kind != TCPServer }
+    end
     Watch.wrap(Socket, :connect) { |(address), socket| connect_to(socket, address) }
     Watch.wrap(Socket, :__connect_nonblock) { |(address), socket| connect_to(socket, address) }
     Watch.wrap(UDPSocket, :connect) { |(host, port), socket| connect(host, port, socket.fileno) }

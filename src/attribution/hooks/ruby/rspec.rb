@@ -33,6 +33,12 @@ module ContainTests
         Tests.finish(@test, ContainTests.quietly { result_of(example) } || { outcome: 'failed' })
       end
 
+      # An example that exits or throws never finishes.
+      #: (untyped) -> void
+      def leave(example)
+        @test.is_over = true if example.equal?(@example)
+      end
+
       # As when a file does not load, or a hook of the whole suite fails.
       #: (Exception) -> void
       def error_outside(error)
@@ -68,6 +74,7 @@ module ContainTests
       Watch.trace(kind.instance_method(:start), :call) { |point| start(point.self) }
       Watch.trace(kind.instance_method(:set_exception), :call) { |point| error_in(point.self) }
       Watch.trace(kind.instance_method(:finish), :return) { |point| finish(point.self) }
+      Watch.trace(kind.instance_method(:run), :return) { |point| leave(point.self) }
     end
     Watch.once_defined('RSpec::Core::Reporter', :notify_non_example_exception) do
       Watch.trace(RSpec::Core::Reporter.instance_method(:notify_non_example_exception), :call) do |point|

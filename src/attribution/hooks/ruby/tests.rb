@@ -3,8 +3,8 @@
 module ContainTests
   # The tests that are running, and which of them a thread works for. Running at the time is never proof enough.
   module Tests
-    # `unset` has the variables that it removed on purpose.
-    Test = Struct.new(:name, :file, :pid, :is_concurrent, :is_over, :unset) do
+    # `unset` has the variables that it removed on purpose, and `encoded` its label as JSON.
+    Test = Struct.new(:name, :file, :pid, :is_concurrent, :is_over, :unset, :encoded) do
       #: () -> Hash[Symbol, untyped]
       def label
         { test: name, test_file: file }
@@ -60,7 +60,7 @@ module ContainTests
 
         test = Test.new(name, Stack.own(file), $$, Thread.current != Thread.main, false, [])
         assign(Thread.current, Owner.new(test))
-        Journal.write('start', test.label)
+        Journal.progress('start', test.encoded = Journal.members(test.label))
         test
       end
 
@@ -68,7 +68,11 @@ module ContainTests
       #: (Test, Hash[Symbol, untyped]) -> void
       def finish(test, result)
         test.is_over = true
-        Journal.write(result[:outcome] ? 'end' : 'stop', { **test.label, **result }) if test.pid == $$
+        return unless test.pid == $$
+
+        outcome = result[:outcome]
+        details = result.size == 1 && outcome ? %(,"outcome":"#{outcome}") : Journal.members(result)
+        Journal.progress(outcome ? 'end' : 'stop', test.encoded + details)
       end
 
       #: (Exception, String?, ?[String, Integer]?) -> Hash[Symbol, untyped]

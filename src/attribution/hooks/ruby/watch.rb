@@ -26,9 +26,8 @@ module ContainTests
         return unless (is_private || owner.method_defined?(name)) && !owner.instance_method(name).source_location
 
         number = (@watchers << watcher).size - 1
-        owner.alias_method("contain_tests_#{number}", name)
-        owner.__send__(:private, "contain_tests_#{number}")
-        unwarned { owner.module_eval(wrapper(name, number, only_if), WRAPPER) }
+        original = owner.instance_method(name).owner == owner ? set_aside(owner, name, number) : 'super'
+        unwarned { owner.module_eval(wrapper(name, number, only_if, original), WRAPPER) }
         owner.__send__(:private, name) if is_private
       end
 
@@ -67,12 +66,20 @@ module ContainTests
         ContainTests.quietly(&action)
       end
 
-      #: (Symbol, Integer, String) -> String
-      def wrapper(name, number, condition)
+      #: (Module, Symbol, Integer) -> String
+      def set_aside(owner, name, number)
+        other = "contain_tests_#{number}"
+        owner.alias_method(other, name)
+        owner.__send__(:private, other)
+        other
+      end
+
+      #: (Symbol, Integer, String, String) -> String
+      def wrapper(name, number, condition, original)
         <<~RUBY
           ruby2_keywords def #{name}(*arguments, &block)
             sequel = ::ContainTests::Watch.before(#{number}, arguments, self) if #{condition}
-            result = contain_tests_#{number}(*arguments, &block)
+            result = #{original}(*arguments, &block)
             has_returned = true
             result
           ensure
