@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import HOME, SECRET
+from harness import HOME, SECRET, WEB_MODULES
 
 PASSING = '<testsuite><testcase classname="cart" name="adds"/></testsuite>'
 
@@ -164,3 +164,32 @@ def test_a_large_report_is_counted_in_full(job):
 def test_a_trx_file_is_found_unasked(job):
     content = '<TestRun><Results><UnitTestResult testName="Adds" outcome="Passed"/></Results></TestRun>'
     assert job.contain(writes_report(job, content, "run.TRX")).report["tests"] == counts(1)
+
+
+def test_rspecs_json_is_read_from_among_the_tests_output(job):
+    job.write(
+        "spec/cart_spec.rb",
+        """\
+        describe 'cart' do
+          it('adds') { puts 'noise' }
+          it 'totals' do
+            expect(1).to eq 2
+          end
+          it 'waits'
+        end
+        """,
+    )
+    job.write("broken/load_spec.rb", "\nraise 'no'\n")
+    printed = job.bare(["sh", "-c", "rspec --format json spec; rspec --format json broken"]).stdout
+    run = job.contain(writes_report(job, printed, "rspec.json"), "--junit", "rspec.json")
+    assert run.report["tests"] == counts(1, 2, 1), printed
+    assert places(run) == [("broken/load_spec.rb", 2), ("spec/cart_spec.rb", 4)]
+
+
+def test_mochas_json_tells_a_retry(job):
+    source = "let n = 0;\nit('wobbles', () => { if (!n++) throw Error(); });\nit('fails', () => { throw Error(); });\n"
+    job.write("test/a.js", source)
+    printed = job.bare([WEB_MODULES / ".bin/mocha", "--reporter=json", "--retries=1"]).stdout
+    run = job.contain(writes_report(job, printed, "mocha.json"), "--junit", "mocha.json")
+    assert (run.report["tests"], places(run)) == (counts(1, 1) | {"flaky": 1}, [("test/a.js", 3)]), printed
+    assert run.report["flaky_tests"] == ["test/a.js::wobbles"]

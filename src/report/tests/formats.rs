@@ -97,6 +97,12 @@ fn each_format_cut_short_is_a_warning_with_no_counts() {
 }
 
 #[test]
+fn a_damaged_event_of_dart_is_not_passed_over() {
+    let results = shop().report(DART.replace(r#""testID":2,"error""#, r#""testID":"2","error""#));
+    assert!(results.counts.is_none() && warning(&results).contains("one of its events"));
+}
+
+#[test]
 fn failures_outside_the_tests_count() {
     for (report, message) in [
         (

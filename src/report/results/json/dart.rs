@@ -61,7 +61,13 @@ pub fn count(text: &mut &[u8], tally: &mut Tally) -> Result<(), String> {
     loop {
         let line = text.split_inclusive(|byte| *byte == b'\n').next().ok_or(TRUNCATED)?;
         *text = &text[line.len()..];
-        let Ok(event) = serde_json::from_slice::<Event>(line) else { continue };
+        let Ok(event) = serde_json::from_slice::<Event>(line) else {
+            let has = |mark: &str| memchr::memmem::find(line, mark.as_bytes()).is_some();
+            if line.ends_with(b"\n") && (has("\"testID\"") || has("\"testStart\"")) {
+                return Err("one of its events is not as Dart's `json` reporter writes it".into());
+            }
+            continue;
+        };
         match event.r#type.as_str() {
             "start" if std::mem::replace(&mut has_started, true) => return Err(TRUNCATED.into()),
             "suite" => _ = files.insert(event.suite.id, event.suite.path.filter(|path| path.len() <= 1024)),
