@@ -35,6 +35,10 @@ impl Inspector for Brokered {
         self.0.read(path, most_bytes)
     }
 
+    fn file(&self, path: &str) -> Option<std::fs::File> {
+        self.0.file(path)
+    }
+
     fn link(&self, path: &str) -> Option<String> {
         self.1.layout.as_seen(Path::new(&self.0.link(path)?)).into_os_string().into_string().ok()
     }

@@ -26,6 +26,10 @@ pub trait Inspector {
     fn numbered(&self, folder: &str) -> Vec<u32>;
     fn read(&self, path: &str, most_bytes: u64) -> String;
     fn link(&self, path: &str) -> Option<String>;
+    /// A process's memory or program, which only our own kernel gives.
+    fn file(&self, _path: &str) -> Option<File> {
+        None
+    }
 }
 
 pub struct Direct {
@@ -102,6 +106,12 @@ impl Inspector for Direct {
         file.and_then(|file| File::from(file).take(most_bytes).read_to_end(&mut content))
             .if_present(format_args!("read /proc/{path}"));
         String::from_utf8_lossy(&content).into_owned()
+    }
+
+    /// `exe` is the kernel's own link, and leads to a regular file.
+    fn file(&self, path: &str) -> Option<File> {
+        let opened = fs::openat(&self.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        opened.map_err(io::Error::from).if_present(format_args!("open /proc/{path}")).map(File::from)
     }
 
     fn link(&self, path: &str) -> Option<String> {

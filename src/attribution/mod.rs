@@ -15,6 +15,8 @@ mod pages;
 mod process;
 mod remote;
 mod requests;
+mod rust_tests;
+mod stack;
 mod take;
 
 use std::cell::RefCell;
@@ -74,6 +76,9 @@ pub struct Attribution {
     pages: RefCell<pages::Pages>,
     outcomes: RefCell<Outcomes>,
     kernel: Option<KernelAudit>,
+    stacks: RefCell<stack::Stacks>,
+    /// The runners that a test has started. Their tests do not count.
+    inner_runners: RefCell<HashSet<u32>>,
 }
 
 impl Attribution {
@@ -100,6 +105,8 @@ impl Attribution {
             pages: RefCell::default(),
             outcomes: RefCell::default(),
             kernel: None,
+            stacks: RefCell::default(),
+            inner_runners: RefCell::default(),
         }
     }
 
@@ -210,12 +217,14 @@ impl Attribution {
             && (self.processes.link(pid, "exe") == self.processes.link(parent, "exe") || !holds_it())
     }
 
-    /// A child is put down to a test only if that test has its parent process to itself.
+    /// Without a stack, a child is put down to a test only if that test has its parent process to itself.
     fn native_test(&self, pid: u32, socket: Option<u32>) -> Option<Culprit> {
+        if let Some(culprit) = self.on_rust_stack(pid, socket) {
+            return Some(culprit);
+        }
         let lineage = std::iter::successors(Some(pid), |child| self.processes.parent(*child)).take(MOST_ANCESTORS);
-        let (runner, test) = lineage
-            .filter_map(|one| Some((one, native::running_in(&self.processes, one, socket, one == pid)?)))
-            .next()?;
+        let (runner, test) =
+            lineage.filter_map(|one| Some((one, native::running_in(&self.processes, one, one == pid)?))).next()?;
         Some(Culprit { process: self.name_of(pid), is_child: runner != pid, ..self.locate.test(&test)? })
     }
 

@@ -52,6 +52,10 @@ impl Processes {
         self.0.link(&format!("{pid}/{name}"))
     }
 
+    pub(super) fn open(&self, pid: u32, file: &str) -> Option<std::fs::File> {
+        self.0.file(&format!("{pid}/{file}"))
+    }
+
     pub(super) fn name(&self, pid: u32) -> Option<String> {
         const CUT_AT: usize = 15;
         let name = self.read(pid, "comm", 64).trim_end().to_owned();

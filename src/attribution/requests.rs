@@ -28,7 +28,7 @@ impl Attribution {
                 let client = self.behind_page(pid, request).unwrap_or_else(|| {
                     self.culprit_behind(pid, self.processes.ask(pid, fd).unwrap_or_default(), servers + 1)
                 });
-                if client.test.is_some() { client } else { self.native_test(pid, None)? }
+                if client.test.is_some() { client } else { self.native_test(pid, Some(fd))? }
             }
         };
         client.test.as_ref()?;
@@ -64,7 +64,7 @@ impl Attribution {
         };
         let opener = is_first.then(|| self.claims.borrow().agreed(pid, fd, opening)).flatten();
         let culprit = self.culprit(pid, opener.or_else(|| self.processes.ask(pid, fd)).unwrap_or_default());
-        if culprit.test.is_some() { culprit } else { self.native_test(pid, None).unwrap_or(culprit) }
+        if culprit.test.is_some() { culprit } else { self.native_test(pid, Some(fd)).unwrap_or(culprit) }
     }
 
     /// Who sent the last request on a connection, unless that has since been put to another use.

@@ -35,6 +35,12 @@ impl Attribution {
             }
             being_served.insert(serving.id());
         }
+        if self.inner_runners.borrow().contains(&pid) {
+            match what {
+                What::Start { .. } | What::End { .. } => return,
+                _ => (origin.test, origin.test_file) = (None, None),
+            }
+        }
         let identity = || (pid, origin.test.clone(), origin.test_file.clone());
         match &mut what {
             What::Start { is_inner } => {
@@ -77,6 +83,15 @@ impl Attribution {
                 let Some(key) = connections::Key::of(ends) else { return };
                 let sender = Sender { pid, fd: *fd, inode: *inode, origin, is_multiplexed: *is_multiplexed };
                 self.connections.borrow_mut().add(key, position, sender);
+            }
+            What::Lineage { ancestors } => {
+                let is_inner = self.running.borrow().iter().any(|(runner, ..)| ancestors.contains(runner));
+                let mut inner = self.inner_runners.borrow_mut();
+                inner.remove(&pid);
+                if is_inner {
+                    inner.retain(|other| other.abs_diff(pid) < 4 * MOST_RUNNING as u32);
+                    inner.insert(pid);
+                }
             }
             What::Served => {
                 let Some(serving) = &origin.serving else { return };

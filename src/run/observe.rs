@@ -107,15 +107,21 @@ impl Locate for Definitions {
     }
 
     fn test(&self, test: &NativeTest) -> Option<Culprit> {
-        let Definition { name, file, line } = match test {
-            NativeTest::Rust { program, name, is_cut } => self.rust(program, name, *is_cut),
-            NativeTest::Go { folder, name } => self.go(folder, name.as_deref()),
-        }?;
+        let Definition { name, file, line, .. } = definition(self, test)?;
         Some(Culprit {
             test: Some(format!("{file}::{name}")),
             file: Some(file.clone()),
             line: Some(*line),
             ..Culprit::default()
         })
+    }
+}
+
+fn definition<'a>(all: &'a Definitions, test: &NativeTest) -> Option<&'a Definition> {
+    match test {
+        NativeTest::Rust { program, name, is_cut } => all.rust(program, name, *is_cut),
+        NativeTest::RustAround { file, line } => all.rust_around(file, *line),
+        NativeTest::Async(test) => definition(all, test).filter(|found| found.is_async),
+        NativeTest::Go { folder, name } => all.go(folder, name.as_deref()),
     }
 }

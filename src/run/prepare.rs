@@ -203,6 +203,7 @@ fn lay_out(
     let view = sandbox::decide_view(&surroundings, generated)?;
     let for_trust = view.trust.iter().flat_map(|trust| &trust.variables);
     variables.extend(for_trust.map(|(name, path)| (name.into(), path.into())));
+    variables.extend(view.hook_variables.iter().map(|(name, value)| (name.into(), value.clone())));
     Ok(Layout { view, variables, stripped_secrets, removed_settings })
 }
 

@@ -1,5 +1,7 @@
 """Produces the manual's table of what is attributed for each runner, and fails if the manual has another."""
 
+from compiled import CLASSPATH, CONSOLE, CORE, QUICK
+
 from harness import NODE_MODULES, RUST, WEB_MODULES
 from harness.job import PROJECT
 
@@ -41,14 +43,23 @@ fn pay() {
 """
 GO = """\
 package shop
-import ("os"; "os/exec"; "syscall"; "testing")
+import ("net"; "os"; "os/exec"; "testing")
 func TestPay(t *testing.T) {
-    socket, _ := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
-    syscall.Connect(socket, &syscall.SockaddrInet4{Addr: [4]byte{203, 0, 113, 1}, Port: 1}) // OWN
+    net.Dial("tcp", "203.0.113.1:1") // OWN
     exec.Command("curl", "-s", "203.0.113.1:2").Run() // CHILD
     os.Getenv("PAYMENTS_API_KEY") // SECRET
 }
 """
+JAVA = """\
+public class PayTest {
+    @org.junit.Test @org.junit.jupiter.api.Test public void pay() throws Exception {
+        try { new java.net.Socket("203.0.113.1", 1); } catch (Exception refused) {} // OWN
+        new ProcessBuilder("curl", "-s", "203.0.113.1:2").start().waitFor(); // CHILD
+        System.getenv("PAYMENTS_API_KEY"); // SECRET
+    }
+}
+"""
+JAVAC = f"javac -J{QUICK} -d classes -cp {CLASSPATH} PayTest.java"
 SHELL = 'exec 3<>/dev/tcp/203.0.113.1/1 # OWN\ncurl -s 203.0.113.1:2 # CHILD\necho "$PAYMENTS_API_KEY" # SECRET\n'
 
 RUNNERS = {
@@ -64,6 +75,8 @@ RUNNERS = {
     "cargo nextest": (["cargo", "nextest", "run"], "src/lib.rs", RUST_TEST),
     "cargo test": (["cargo", "test", "--lib", "--", "--test-threads=2"], "src/lib.rs", RUST_TEST),
     "go test": (["go", "test", "-vet=off", "."], "shop_test.go", GO),
+    "JUnit 4": (["sh", "-c", f"{JAVAC} && {' '.join(CORE)} PayTest"], "PayTest.java", JAVA),
+    "JUnit 5": (["sh", "-c", f"{JAVAC} && {' '.join(CONSOLE)} -e junit-jupiter -c PayTest"], "PayTest.java", JAVA),
     "any other": (["bash", "pay.sh"], "pay.sh", SHELL),
 }
 SUBJECTS = {"OWN": "203.0.113.1:1", "CHILD": "203.0.113.1:2", "SECRET": "PAYMENTS_API_KEY"}
@@ -83,6 +96,7 @@ def detail(run, source, mark):
 def test_the_manual_has_the_table(job):
     job.write("Cargo.toml", '[package]\nname = "shop"\nversion = "0.1.0"\nedition = "2021"\n')
     job.write("go.mod", "module shop\n\ngo 1.22\n")
+    job.warm_go_cache()
     job.write("package.json", "{}")
     job.env["PATH"] = f"{RUST}/bin:{job.env['PATH']}"
     table = "| Runner | A connection | A child's connection | Reading a secret | Counts with no report |\n"

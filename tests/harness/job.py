@@ -110,6 +110,9 @@ class Job:
         self.git("add", "--force", *paths)
         self.git("commit", "-q", "-m", "Change")
 
+    def warm_go_cache(self):
+        shutil.copytree(TOOLS / "go-cache", HOME / ".cache/go-build")
+
     def enter_container(self):
         """Every later command runs as in an unprivileged container."""
         self.wrapper = ["/usr/bin/python3", "-IS", PROJECT / "tests/harness/container.py"]

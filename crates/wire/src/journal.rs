@@ -78,6 +78,8 @@ pub enum What {
     Stop,
     /// A runner began or, with a status, ended. Finding no test is status 0 where the hook can tell.
     Runner { name: String, status: Option<i32> },
+    /// Written before a runner's first test, if its hook cannot tell whether a test has started that run.
+    Lineage { ancestors: Vec<u32> },
     /// The script that this process runs, or a file from which a test is inherited.
     Uses { path: String },
     /// A test is over, teardown included. For a failure the origin has the failing line. A file that fails to load

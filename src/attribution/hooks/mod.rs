@@ -1,5 +1,7 @@
 //! Puts the hooks into the sandbox so that they load by themselves.
 
+pub mod go;
+pub mod java;
 mod node;
 mod python;
 mod ruby;

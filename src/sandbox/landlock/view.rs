@@ -172,7 +172,8 @@ impl Builder<'_> {
 
     fn write(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let real = path.symlink_metadata().ok().filter(|real| real.is_file());
-        let mode = real.map_or(if bytes.starts_with(b"#!") { 0o755 } else { 0o644 }, |real| real.mode() | 0o400);
+        let is_program = bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF");
+        let mode = real.map_or(if is_program { 0o755 } else { 0o644 }, |real| real.mode() | 0o400);
         self.create(path, mode)?.write_all(bytes)
     }
 

@@ -14,6 +14,7 @@ use policy::Globs;
 use protocol::{Blank, Blanks, Cover, FileVersion};
 
 use super::git::{Commit, Repository};
+use super::view::Language;
 use crate::secrets::files::{Found, Search, Secret};
 pub use queue::Queue;
 
@@ -63,6 +64,7 @@ struct Seen {
     /// What could not be read now, and the tests might get at.
     unread: Vec<PathBuf>,
     project_folders: Vec<PathBuf>,
+    languages: BTreeSet<Language>,
     git_configs: Vec<PathBuf>,
     commits: Vec<Arc<Commit>>,
 }
@@ -82,6 +84,7 @@ struct Suspect {
 pub struct Swept {
     pub covers: Vec<(PathBuf, Cover)>,
     pub project_folders: Vec<PathBuf>,
+    pub languages: BTreeSet<Language>,
     /// For the redactor.
     pub values: BTreeSet<String>,
     /// They have a cleaner of their own.
@@ -114,10 +117,10 @@ impl Swept {
 }
 
 pub fn sweep(roots: Vec<Root>, rules: &Rules<'_>) -> Swept {
-    let Seen { mut suspects, unread, project_folders, git_configs, commits } = walk::walk(roots, rules);
+    let Seen { mut suspects, unread, project_folders, languages, git_configs, commits } = walk::walk(roots, rules);
     public::remove(&mut suspects, rules.given, &commits);
     let covers = unread.into_iter().map(|path| (path, Cover::Hidden)).collect();
-    let mut swept = Swept { covers, project_folders, values: BTreeSet::new(), git_configs, commits };
+    let mut swept = Swept { covers, project_folders, languages, values: BTreeSet::new(), git_configs, commits };
     suspects.sort_by(|one, other| one.path.cmp(&other.path));
     suspects.into_iter().for_each(|suspect| swept.cover(suspect));
     swept

@@ -15,6 +15,7 @@ use sys::Beneath;
 use super::queue::Queue;
 use super::{Area, Root, Rules, Seen, Suspect};
 use crate::sandbox::git::{Commit, Repository};
+use crate::sandbox::view::Language;
 use crate::secrets::files::{self, Buffers, Kind};
 
 /// A folder with a longer path is hidden, since a path to what it holds might not fit the kernel's limit.
@@ -59,6 +60,7 @@ pub fn walk(roots: Vec<Root>, rules: &Rules<'_>) -> Seen {
         all.suspects.extend(part.suspects);
         all.unread.extend(part.unread);
         all.project_folders.extend(part.project_folders);
+        all.languages.extend(part.languages);
         all.git_configs.extend(part.git_configs);
         all.commits.extend(part.commits);
         all
@@ -125,6 +127,7 @@ impl Walker<'_> {
         }
         if folder.area == Area::Project && folder.path.starts_with(self.rules.workspace) {
             self.seen.project_folders.push(folder.path.clone());
+            self.seen.languages.extend(entries.iter().filter_map(|(name, _)| Language::of(name)));
         }
         let mut names = Vec::new();
         for (name, kind) in entries {

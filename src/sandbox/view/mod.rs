@@ -2,6 +2,7 @@
 
 mod cargo;
 mod checkout;
+mod compiled;
 mod conda;
 mod credentials;
 mod maven;
@@ -29,6 +30,7 @@ use sys::mounts::MountEntry;
 use super::git::Commit;
 use super::image::Image;
 use crate::secrets::files::Search;
+pub use compiled::Language;
 pub use conda::prefixes as conda_prefixes;
 use tree::{Tree, trace};
 pub use trust::{Additions, Anchor, Trust};
@@ -84,6 +86,8 @@ pub struct FileView {
     /// Those of the checkouts in view.
     pub commits: Vec<Arc<Commit>>,
     pub trust: Option<Trust>,
+    /// To set for the tests.
+    pub hook_variables: Vec<(&'static str, OsString)>,
 }
 
 struct Planner<'a> {
@@ -101,6 +105,7 @@ struct Planner<'a> {
     /// Those that came back into it.
     temp_subfolders: Vec<PathBuf>,
     secrets: BTreeSet<String>,
+    languages: BTreeSet<Language>,
     commits: Vec<Arc<Commit>>,
 }
 
@@ -116,6 +121,7 @@ pub fn decide(around: &Surroundings<'_>, generated: Vec<(PathBuf, String)>) -> R
         runner_temp: None,
         temp_subfolders: Vec::new(),
         secrets: BTreeSet::new(),
+        languages: BTreeSet::new(),
         commits: Vec::new(),
     };
     planner.show_system()?;
@@ -142,6 +148,7 @@ pub fn decide(around: &Surroundings<'_>, generated: Vec<(PathBuf, String)>) -> R
     let hidden_files = planner.hidden_files();
     let trust = around.anchor.map(|anchor| planner.add_trust(anchor, &home)).transpose()?;
     let masked = planner.tree.masked().map(PathBuf::from).collect();
+    let hook_variables = planner.hook_compiled_languages(&home);
     let credentials = planner.credential_places(&home);
     let Planner { tree, project_folders, secrets, commits, .. } = planner;
     let (mounts, secrets) = (tree.into_mounts(), secrets.into_iter().collect());
@@ -156,6 +163,7 @@ pub fn decide(around: &Surroundings<'_>, generated: Vec<(PathBuf, String)>) -> R
         secrets,
         commits,
         trust,
+        hook_variables,
     })
 }
 

@@ -65,6 +65,7 @@ impl Planner<'_> {
             }
         }
         self.project_folders.append(&mut swept.project_folders);
+        self.languages.append(&mut swept.languages);
         self.secrets.append(&mut swept.values);
         swept
     }

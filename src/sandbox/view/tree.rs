@@ -134,6 +134,10 @@ impl Tree {
         self.masks.insert(path, Cover::Text(text));
     }
 
+    pub fn written(&self, path: &Path) -> Option<&str> {
+        if let Cover::Text(text) = self.masks.get(path)? { Some(text) } else { None }
+    }
+
     /// Text takes far less room in the plan.
     pub fn write_bytes(&mut self, path: impl Into<PathBuf>, bytes: Vec<u8>) {
         let path = path.into();

@@ -30,10 +30,10 @@ pub fn make_file(base: &Beneath, path: &Path, access: OFlags) -> io::Result<Owne
     })
 }
 
-/// A script becomes executable.
+/// A script or a program becomes executable.
 pub fn write_file(base: &Beneath, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = std::fs::File::from(make_file(base, path, OFlags::WRONLY)?);
-    if bytes.starts_with(b"#!") {
+    if bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF") {
         fs::fchmod(&file, Mode::from_raw_mode(0o755))?;
     }
     io::Write::write_all(&mut file, bytes)

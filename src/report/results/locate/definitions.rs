@@ -12,6 +12,9 @@ pub struct Definition {
     /// Relative to the repository's root.
     pub file: String,
     pub line: u32,
+    /// That of its closing brace.
+    last_line: u32,
+    pub is_async: bool,
 }
 
 pub struct Definitions {
@@ -37,6 +40,12 @@ impl Definitions {
         }
     }
 
+    /// The test whose body has this line.
+    pub fn rust_around(&self, file: &str, line: u32) -> Option<&Definition> {
+        let all = self.rust.get_or_init(|| self.list(".rs", rust_names));
+        only(all.iter().filter(|test| (test.line..=test.last_line).contains(&line) && test.file == file))
+    }
+
     /// The test with this name in the package at this absolute path or, without a name, its only test.
     pub fn go(&self, folder: &str, name: Option<&str>) -> Option<&Definition> {
         let plain =
@@ -52,13 +61,28 @@ impl Definitions {
         let complete = Declarations::new(&self.sources).search(ending, |file, source| {
             let (found, file) = (tests(file, source), self.sources.in_repository(file));
             let count = found.len();
-            all.extend(
-                found.into_iter().filter_map(|(name, line)| Some(Definition { name, file: file.clone()?, line })),
-            );
+            let lines: Vec<_> = if count > 0 { source.lines().collect() } else { Vec::new() };
+            let limits: Vec<_> =
+                found.iter().skip(1).map(|(_, next)| *next as usize - 1).chain([lines.len()]).collect();
+            all.extend(found.into_iter().zip(limits).filter_map(|((name, line), limit)| {
+                let text = lines.get(line as usize - 1..limit)?;
+                let (last_line, is_async) = (line + body_length(text), text.first()?.contains("async fn "));
+                Some(Definition { name, file: file.clone()?, line, last_line, is_async })
+            }));
             count
         });
         if complete { all } else { Vec::new() }
     }
+}
+
+/// The lines after a function's first, up to the brace that has its indentation. None if that is in doubt.
+fn body_length(lines: &[&str]) -> u32 {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let is_last = |(index, line): (usize, &&str)| match index {
+        0 => line.matches('{').count() == line.matches('}').count() && line.contains('}'),
+        _ => indent(line) == indent(lines[0]) && line.trim_start().starts_with('}'),
+    };
+    lines.iter().enumerate().position(is_last).unwrap_or(0) as u32
 }
 
 /// `pay` for `tests/pay.rs` and for `tests/pay/cards.rs`.

@@ -17,7 +17,7 @@ pub const LARGEST_STORE: u64 = 4 << 20;
 
 impl Planner<'_> {
     /// What exists of a [place](super::places), free of links. One with no start of its own lies in each of `bases`.
-    pub(super) fn find_all(&self, bases: &[PathBuf], place: &str) -> Vec<PathBuf> {
+    pub(in crate::sandbox::view) fn find_all(&self, bases: &[PathBuf], place: &str) -> Vec<PathBuf> {
         let (start, rest) = place.split_once('/').unwrap_or((place, ""));
         let (mut found, rest) = match (start, start.strip_prefix('$')) {
             ("", _) => (vec!["/".into()], rest),
@@ -43,7 +43,7 @@ impl Planner<'_> {
     }
 
     /// The path free of links, if it exists.
-    pub(super) fn find(&self, path: &Path) -> Option<PathBuf> {
+    pub(in crate::sandbox::view) fn find(&self, path: &Path) -> Option<PathBuf> {
         self.follow(self.around.cwd.into(), path, &mut 0).filter(|_| !path.as_os_str().is_empty())
     }
 
@@ -100,7 +100,7 @@ impl Planner<'_> {
         entries.filter_map(|entry| Some(entry.if_present("list a folder")?.file_name())).collect()
     }
 
-    pub(super) fn read_store(&self, path: &Path) -> io::Result<Vec<u8>> {
+    pub(in crate::sandbox::view) fn read_store(&self, path: &Path) -> io::Result<Vec<u8>> {
         let source = self.sources(path).into_iter().next().ok_or(io::ErrorKind::NotFound)?;
         let facts = source.metadata()?;
         // Root's own settings are kept even from tests that run as root.

@@ -1,0 +1,132 @@
+"""The hook that is linked into Go's test programs."""
+
+import pytest
+from compiled import CHILD, OWN, ROUNDS, SHARED, TESTS, check_parallel, line_of, places, prints_the_same
+
+from harness import HOME
+
+GO_TEST = ["go", "test", "-vet=off"]
+
+SHOP = """\
+package shop
+
+import ("net"; "net/http"; "os"; "os/exec"; "testing")
+
+var jobs, done = make(chan string), make(chan bool)
+
+func worker() {
+    for target := range jobs {
+        net.Dial("tcp", target) // worker
+        done <- true
+    }
+}
+
+func TestMain(m *testing.M) {
+    if os.Getenv("HELPER") == "" { net.Dial("tcp", "203.0.113.9:80") } // main
+    os.Exit(m.Run())
+}
+
+func TestCharge(t *testing.T) {
+    go worker()
+    http.Get("http://api.payments.example/") // get
+    exec.Command("bash", "-c", ": <>/dev/tcp/203.0.113.2/80").Run() // child
+    net.LookupIP("api.made-up-ending") // lookup
+}
+
+func TestRefund(t *testing.T) {
+    t.Run("card", func(t *testing.T) {
+        net.Dial("tcp", "[2001:db8::7]:80") // subtest
+    })
+    jobs <- "203.0.113.4:80"
+    <-done
+}
+
+func TestSkipped(t *testing.T) { t.Skip() }
+
+func TestFails(t *testing.T) {
+    t.Log("about to")
+    t.Fatal("wrong total") // fails
+}
+
+// The usual way to test an exit.
+func TestExit(t *testing.T) {
+    if os.Getenv("HELPER") != "" {
+        os.Exit(3)
+    }
+    helper := exec.Command(os.Args[0], append(os.Args[1:], "-test.testlogfile=", "-test.run=TestExit")...)
+    helper.Env = []string{"HELPER=1"}
+    helper.Run()
+}
+"""
+
+
+@pytest.fixture
+def module(job):
+    job.warm_go_cache()
+    job.write("go.mod", "module shop\n\ngo 1.22\n")
+    return job
+
+
+@pytest.mark.every_backend(but="podman")
+def test_go_names_the_test_and_the_line_and_counts(module):
+    module.write("pay/shop_test.go", SHOP)
+    run = module.contain([*GO_TEST, "./..."])
+    charge, refund = "pay/shop_test.go::TestCharge", "pay/shop_test.go::TestRefund"
+    assert places(run) == {
+        "203.0.113.9:80": (None, line_of(SHOP, "// main")),
+        "api.payments.example:80": (charge, line_of(SHOP, "// get")),
+        "203.0.113.2:80": (charge, line_of(SHOP, "// child")),
+        "api.made-up-ending": (charge, line_of(SHOP, "// lookup")),
+        "[2001:db8::7]:80": (refund, line_of(SHOP, "// subtest")),
+        "203.0.113.4:80": (None, line_of(SHOP, "// worker")),
+    }
+    assert run.report["tests"] == {"passed": 3, "failed": 1, "skipped": 1}
+    (failure,) = run.findings("test-failed")
+    assert (failure["line"], failure["message"]) == (line_of(SHOP, "// fails"), "TestFails failed: wrong total")
+
+
+def test_go_tests_in_parallel(module):
+    test = f"""
+func Test{{0}}(t *testing.T) {{{{
+    t.Parallel()
+    for round := range {ROUNDS} {{{{
+        http.Get("http://{OWN}:{{0}}") // {OWN} {{0}}.
+        net.Dial("tcp", "{SHARED}:1") // {SHARED} {{0}}.
+        if round < 2 {{{{ exec.Command("bash", "-c", ": <>/dev/tcp/{CHILD}/{{0}}").Output() }}}} // {CHILD} {{0}}.
+    }}}}
+}}}}"""
+    source = 'package shop\nimport ("net"; "net/http"; "os/exec"; "testing")'
+    source += "".join(test.format(number) for number in range(1, TESTS + 1))
+    module.write("shop_test.go", source)
+    check_parallel(module.contain([*GO_TEST, "-parallel=8"]), source)
+
+
+def test_go_prints_the_same_and_keeps_its_caches(module):
+    module.write("good/a_test.go", 'package good\nimport "testing"\nfunc TestGood(t *testing.T) {}\n')
+    module.write(
+        "unbuilt/a_test.go", 'package unbuilt\nimport _ "unsafe"\n//go:linkname f a.b\nfunc f()\nfunc init() { f() }\n'
+    )
+    module.write(
+        "bad/a_test.go",
+        """\
+        //go:build own
+        package bad
+        import ("runtime"; "testing")
+        func TestHelper(t *testing.T) {
+            t.Helper()
+            t.Error(runtime.NumGoroutine())
+        }
+        func TestPanics(t *testing.T) { panic("no") }
+        """,
+    )
+    module.write(HOME / ".config/go/env", "GOFLAGS=-tags=other\n\nGOFLAGS=-tags=own")
+
+    varying = r"0x[0-9a-f]+\??|[\d.]+s\b|goroutine \d+|\(cached\)"
+    run, printed = prints_the_same(module, [*GO_TEST, "-p=1", "./..."], varying)
+    assert "a_test.go:6: 2" in printed and "panic: no" in printed and "a.b not defined" in printed
+    assert "shop/good\t(cached)" in run.stdout
+    assert run.report["tests"] == {"passed": 0, "failed": 2, "skipped": 0}
+
+    run = module.contain([*GO_TEST, "-x", "-count=1", "./bad"], env={"GOFLAGS": "-tags=own"})
+    assert "/link -o" in run.text and "/compile -o" not in run.text
+    assert run.report["tests"] == {"passed": 0, "failed": 2, "skipped": 0}
