@@ -68,7 +68,8 @@ def test_another_process_cannot_be_read_or_steered(user):
         def opens(path):
             return attempt(lambda: os.close(os.open(path, os.O_RDONLY))) is None
         files = [opens(f"{{top}}/{pid}/{{name}}") for top in tops for name in ("environ", "cmdline", "mem", "fd/0")]
-        calls = [attempt(os.kill, {pid}, 0), attempt(os.killpg, {pid}, 0), attempt(os.setpriority, os.PRIO_PROCESS, {pid}, 0),
+        calls = [attempt(os.kill, {pid}, 0), attempt(os.killpg, {pid}, 0),
+                 attempt(os.setpriority, os.PRIO_PROCESS, {pid}, 0),
                  attempt(os.sched_setaffinity, {pid}, [0]), attempt(os.pidfd_open, {pid}),
                  attempt(resource.prlimit, {pid}, resource.RLIMIT_CORE, (0, 0))]
         answer([files, [it == "ESRCH" for it in calls]])""")
@@ -89,11 +90,12 @@ def test_a_file_outside_keeps_its_mode_owner_times_and_size(user):
         import fcntl
         os.symlink("{tool}", link := f"/tmp/link-{{os.getpid()}}")
         held = os.open("{tool}", os.O_RDONLY)
-        changes = [lambda it: os.chmod(it, 0o600), lambda it: os.chown(it, -1, os.getgid()), lambda it: os.utime(it, (1, 1)),
-                   lambda it: os.setxattr(it, "user.mark", b"x")]
+        changes = [lambda it: os.chmod(it, 0o600), lambda it: os.chown(it, -1, os.getgid()),
+                   lambda it: os.utime(it, (1, 1)), lambda it: os.setxattr(it, "user.mark", b"x")]
         names = ["{tool}", link, held, f"/proc/self/fd/{{held}}", "/proc/self/root{tool}"]
         results = [attempt(change, name) for change in changes for name in names]
-        results += [attempt(os.truncate, "{tool}", 0), attempt(lambda: os.close(os.open("{tool}", os.O_RDONLY | os.O_TRUNC)))]
+        results += [attempt(os.truncate, "{tool}", 0)]
+        results += [attempt(lambda: os.close(os.open("{tool}", os.O_RDONLY | os.O_TRUNC)))]
         answer([results, attempt(lambda: fcntl.ioctl(held, 0x40086602, bytes(8)) and None)])""")
     run = user.contain(probe, "--allow-read", tool.parent)
     assert run.answer == [["EROFS"] * 21 + ["EACCES"], "ENOTTY"]
@@ -132,11 +134,13 @@ def test_sigkill_ends_the_tests_and_leaves_the_workspace(user, victim):
 
 def test_the_brokers_copies_of_arguments_cannot_be_changed(boxed):
     probe = boxed.probe(f"""{LIBC}
-        [region] = [line for line in read("/proc/self/maps").splitlines() if line.startswith(("550000000000-", "aaaa00000000-"))]
+        starts = ("550000000000-", "aaaa00000000-")
+        [region] = [line for line in read("/proc/self/maps").splitlines() if line.startswith(starts)]
         start, fixed, set_mm = int(region.partition("-")[0], 16), 0x32, 35
         answer([region.split()[1], call(libc.mprotect, start, 4096, 3), call(libc.munmap, start, 4096),
                 call(libc.mmap, start, 4096, 3, fixed, -1, 0), call(libc.madvise, start, 4096, 4),
-                call(libc.prctl, set_mm, 15, 0, 0, 0), call(libc.ptrace, 0, 0, 0, 0), attempt(os.open, "/proc/self/mem", os.O_RDWR)])""")
+                call(libc.prctl, set_mm, 15, 0, 0, 0), call(libc.ptrace, 0, 0, 0, 0),
+                attempt(os.open, "/proc/self/mem", os.O_RDWR)])""")
     assert boxed.contain(probe).answer == ["r--p", *["EPERM"] * 6, "EACCES"]
 
 
@@ -148,7 +152,8 @@ def test_signals_break_no_call(boxed):
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         server = socket.socket(type=socket.SOCK_DGRAM)
         server.bind(("127.0.0.1", 0))
-        address = ctypes.create_string_buffer(struct.pack("H", socket.AF_INET) + struct.pack(">H4B8x", server.getsockname()[1], 127, 0, 0, 1))
+        place = struct.pack(">H4B8x", server.getsockname()[1], 127, 0, 0, 1)
+        address = ctypes.create_string_buffer(struct.pack("H", socket.AF_INET) + place)
         path, results = ctypes.create_string_buffer(b"README.md"), collections.Counter()
         for _ in range(1000):
             with socket.socket(type=socket.SOCK_DGRAM) as client:
@@ -225,7 +230,8 @@ def test_a_terminal_that_is_opened_meanwhile_is_not_the_tests(boxed):
         controller, own = os.openpty()
         print("ready", os.getpid(), flush=True)
         signal.sigwait([signal.SIGUSR1])
-        answer([attempt(lambda: os.open(path, os.O_RDWR | os.O_NOCTTY) > 0) for path in (os.ttyname(own), "/dev/pts/1")])""")
+        paths = [os.ttyname(own), "/dev/pts/1"]
+        answer([attempt(lambda: os.open(path, os.O_RDWR | os.O_NOCTTY) > 0) for path in paths])""")
     run = boxed.launch(probe, root=True).wait_for("ready")
     pair = os.openpty()
     try:

@@ -181,7 +181,10 @@ impl Brokered {
         });
         let (early, listener, at) = match prepared {
             Ok(prepared) => prepared,
-            Err(error) => return Ok(self.answer(question, Err(error))),
+            Err(error) => {
+                self.answer(question, Err(error));
+                return Ok(());
+            }
         };
         self.answer(question, Ok(at));
         let (opened, patience) = match early {
