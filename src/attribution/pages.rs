@@ -10,13 +10,16 @@ use wire::journal::Origin;
 
 use super::{Attribution, MOST_ANCESTORS};
 use crate::events::Activity;
+use crate::gateway::is_background_call;
 
 const MOST_BROWSERS: usize = 64;
 const MOST_CLAIMS_EACH: usize = 256;
-const PATIENCE: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A browser looks up many names that it never requests.
+const PATIENCE_FOR_LOOKUPS: Duration = Duration::from_millis(50);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 /// The gateway stands still while we wait. So waits in vain may take this long, and a fiftieth of the run besides.
-const MOST_TIME_WASTED: Duration = Duration::from_secs(2);
+const MOST_TIME_WASTED: Duration = Duration::from_secs(4);
 /// For a page of no test, whose claims no test's end voids.
 const LATEST_NEWS: Duration = Duration::from_secs(1);
 
@@ -47,8 +50,8 @@ type Target<'a> = (Option<IpAddr>, Option<&'a str>, Option<u16>);
 pub struct Pages {
     /// By the browser's pid: that of its driver, and the claims.
     browsers: BTreeMap<u32, (u32, VecDeque<Claim>)>,
-    /// The hosts that were waited for in vain.
-    unclaimed: HashSet<String>,
+    /// The hosts and ports that were waited for in vain.
+    unclaimed: HashSet<(String, Option<u16>)>,
     began: Option<Instant>,
     wasted: Duration,
 }
@@ -68,7 +71,7 @@ impl Pages {
 
     pub fn requested(&mut self, browser: u32, host: String, port: u16, origin: Origin) {
         let Some((_, claims)) = self.browsers.get_mut(&browser) else { return };
-        self.unclaimed.remove(&host);
+        self.unclaimed.remove(&(host.clone(), Some(port)));
         claims.retain(|claim| (&claim.host, claim.port) != (&host, port));
         if claims.len() == MOST_CLAIMS_EACH {
             claims.pop_front();
@@ -76,9 +79,9 @@ impl Pages {
         claims.push_back(Claim { host, port, origin, made: Instant::now() });
     }
 
-    fn is_worth_waiting_for(&self, host: &str) -> bool {
+    fn is_worth_waiting_for(&self, key: &(String, Option<u16>)) -> bool {
         let allowance = MOST_TIME_WASTED + self.began.map_or(Duration::ZERO, |began| began.elapsed() / 50);
-        self.wasted < allowance && !self.unclaimed.contains(host)
+        self.wasted < allowance && !self.unclaimed.contains(key)
     }
 }
 
@@ -96,23 +99,26 @@ impl Attribution {
         let (browser, driver) =
             lineage.take(MOST_ANCESTORS).find_map(|pid| Some((pid, self.pages.borrow().browsers.get(&pid)?.0)))?;
         let process = self.name_of(pid);
-        let origin = self.await_claim(browser, driver, target).unwrap_or_default();
+        let origin = self.await_claim(browser, driver, target, process.as_deref()).unwrap_or_default();
         Some(Culprit { process, is_child: origin.test.is_some(), ..self.checked(&origin) })
     }
 
-    fn await_claim(&self, browser: u32, driver: u32, target: Target<'_>) -> Option<Origin> {
+    fn await_claim(&self, browser: u32, driver: u32, target: Target<'_>, program: Option<&str>) -> Option<Origin> {
         let host = target.1.map(String::from).or(target.0.map(|address| address.to_string()))?;
         let is_testing = self.running.borrow().iter().any(|(pid, ..)| *pid == driver);
-        let (may_wait, asked) = (is_testing && self.pages.borrow().is_worth_waiting_for(&host), Instant::now());
+        let (key, asked) = ((host, target.2), Instant::now());
+        let may_wait =
+            is_testing && !is_background_call(&key.0, program) && self.pages.borrow().is_worth_waiting_for(&key);
+        let patience = if target.2.is_some() { PATIENCE } else { PATIENCE_FOR_LOOKUPS };
         loop {
             let found = self.page_claim(browser, target);
             if found.is_some() || !may_wait {
                 return found;
             }
-            if asked.elapsed() > PATIENCE {
+            if asked.elapsed() > patience {
                 let mut pages = self.pages.borrow_mut();
-                pages.wasted += PATIENCE;
-                pages.unclaimed.insert(host);
+                pages.wasted += patience;
+                pages.unclaimed.insert(key);
                 return None;
             }
             std::thread::sleep(BETWEEN_LOOKS);

@@ -33,6 +33,7 @@ use drain::{Deliveries, Delivery};
 use entrance::{Entrance, Relays, Replies};
 pub use http::{Authority, Deck, Setup as HttpSetup};
 use judge::Judge;
+pub use judge::background::is_background_call;
 pub use judge::{JobSecrets, Listeners};
 pub use proxy::Proxies;
 use resolver::Resolver;

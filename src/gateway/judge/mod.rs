@@ -1,6 +1,6 @@
 //! Asks the policy about each attempt, and records the answer.
 
-mod background;
+pub(super) mod background;
 mod claims;
 mod http;
 mod network_sweep;
