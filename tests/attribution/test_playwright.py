@@ -12,7 +12,9 @@ APP = """\
 require('http').createServer(async (request, answer) => {
   if (request.url.startsWith('/call/')) await fetch(`http://${request.url.slice(6)}.example/`).catch(() => {});
   answer.setHeader('content-type', 'text/html');
-  answer.end(request.url === '/image' ? '<img src="http://image.example/">' : '<a href="/call/app">Pay</a>');
+  // On a busy machine the browser may report the first try too late.
+  const image = `<img src="http://image.example/" onerror="this.onerror = null; this.src += 'again'">`;
+  answer.end(request.url === '/image' ? image : '<a href="/call/app">Pay</a>');
 }).listen(3000);
 """
 DEEDS = """\
@@ -82,9 +84,9 @@ def test_each_deed_of_playwright_has_its_test_and_line(job):
     path = job.write("pay.spec.ts", DEEDS)
     run = job.contain(PLAYWRIGHT)
     assert run.report["tests"] == {"passed": 5, "failed": 0, "skipped": 0}, run
-    found = places(run)
-    assert {subject: it for subject, it in found.items() if it[0]} == expected(path, "pay.spec.ts"), run
-    assert {"all.example:80", "left.example:80", "behind.example:80"} <= set(found)
+    named = {(it["subject"], (it["test"], it["file"], it["line"])) for it in run.report["findings"] if it["test"]}
+    assert named == set(expected(path, "pay.spec.ts").items()), run
+    assert {"all.example:80", "left.example:80", "behind.example:80"} <= set(places(run))
 
 
 def test_playwright_is_counted_and_prints_the_same(job):
