@@ -9,7 +9,9 @@ use crate::{Form, Item, Key, Policy};
 fn samples(key: Key) -> Vec<Policy> {
     let texts = match key.form() {
         Form::One(Item::Choice(words)) => words(),
-        _ => ["true", "7", "7s", "7MiB", "a", "b", "a=b", "a=http://b", "GET http://a/"].map(String::from).into(),
+        _ => ["true", "7", "7s", "7MiB", "a", "b", "a=b", "a=b.example", "a=http://b", "GET http://a/"]
+            .map(String::from)
+            .into(),
     };
     let policies = texts.iter().filter_map(|text| from_options(&[(key, text)]).ok());
     let samples: Vec<_> = policies.filter(|policy| policy.document() != Policy::default().document()).collect();
