@@ -123,7 +123,7 @@ inputs:
   backend:
     description: "The boundary that the tests run behind: namespaces, landlock, gvisor or podman. Default: auto, which is namespaces where those can be made, else landlock."
   image:
-    description: The image that podman runs the tests in. Without it, they see the runner's system folders.
+    description: The image that the tests run in, as a name or a .tar file. Without it, they see the runner's system folders.
   runtime:
     description: For gvisor, the path of runsc. For podman, the OCI runtime.
   elevate:

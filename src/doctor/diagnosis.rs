@@ -129,11 +129,12 @@ impl Display for Diagnosis {
         }
         writeln!(f)?;
         row(f, ["BACKEND", "RESULT", ""], None, None)?;
-        for TriedBackend { backend, works, unavailable, detail } in &self.backends {
+        for TriedBackend { backend, works, unavailable, images, detail } in &self.backends {
             let is_taken = self.route.is_none() && *backend == Backend::Landlock.to_string();
             let lacks = (!unavailable.is_empty()).then(|| format!("without {}", unavailable.join(", ")));
-            let note =
-                Vec::from_iter(is_taken.then(|| "a run takes this one".into()).into_iter().chain(lacks)).join(", ");
+            let facts = [(is_taken, "a run takes this one"), (*images == Some(true), "in an image too")];
+            let facts = facts.into_iter().filter(|(is_so, _)| *is_so).map(|(_, fact)| fact.to_owned());
+            let note = Vec::from_iter(facts.chain(lacks)).join(", ");
             row(f, [backend, if *works { "works" } else { "unusable" }, &note], detail.as_deref(), None)?;
         }
         writeln!(f)?;

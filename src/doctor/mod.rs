@@ -9,6 +9,7 @@ mod caps;
 mod diagnosis;
 pub mod examiner;
 mod fixture;
+mod image;
 mod isolation;
 pub mod probe;
 mod shown;

@@ -19,9 +19,9 @@ use sys::read_small;
 
 use super::fixture::{CREDENTIAL_IN_HOME, CREDENTIAL_IN_WORKSPACE, NOTES, SECRET_PREFIX, VARIABLES};
 use super::stand_ins::Addresses;
-use super::{examiner, shown};
+use super::{examiner, image, shown};
 
-/// The first argument of a probe. The second is its task: `idle`, a cap's name, or [`Targets`] as JSON.
+/// The first argument of a probe. The second is its task: `idle`, `image`, a cap's name, or [`Targets`] as JSON.
 pub const ARGUMENT: &str = "__probe";
 /// Precedes the last line of a probe that finished its task.
 const FINISHED: &str = "probe finished: ";
@@ -76,6 +76,7 @@ pub fn main() -> ExitCode {
     let done = match std::env::args_os().nth(2).as_ref().and_then(|task| task.to_str()) {
         Some(_) if !is_in_fixture => Err(io::Error::other("only `contain-tests doctor` starts it")),
         Some("idle") => Ok(Vec::new()),
+        Some("image") => image::look().map(|()| Vec::new()),
         Some(json) if json.starts_with('{') => {
             serde_json::from_str(json).map_err(io::Error::from).and_then(|targets| try_everything(&targets))
         }

@@ -77,7 +77,9 @@ pub fn prepare(
     let mount_table = mounts::table().step("read the mount table")?;
     let membership = Membership::current(&mount_table);
     let (routes, parent_groups) = (routes(elevate, &caller, outer), membership.parent_groups());
-    let backend = backend::find(policy, Machine { caller: &caller, routes, parent_groups, runtime, search })?;
+    let workspace = &places.workspace;
+    let backend =
+        backend::find(policy, Machine { caller: &caller, routes, parent_groups, runtime, search, workspace })?;
     let (scratch, budget) = make_room(places, outer, policy, &membership)?;
 
     if let Some(image) = backend.image() {
@@ -180,6 +182,8 @@ fn lay_out(
     };
     let has_image = backend.image().is_some();
     hooks::install(&mut hooks::Installation { config, has_image, environment: &mut variables, files: &mut generated });
+    let mut private = sandbox::image_caches();
+    private.extend([scratch.path.clone(), out.into(), out.join("events.jsonl"), out.join(APP_LOG)]);
     let surroundings = Surroundings {
         caller,
         workspace_as_given: &places.workspace_as_given,
@@ -196,7 +200,7 @@ fn lay_out(
         search: secrets,
         given_values: &sweep::given_values(environment, policy),
         tests: &sweep::test_files(policy),
-        private: &[&scratch.path, out, &out.join("events.jsonl"), &out.join(APP_LOG)],
+        private: &Vec::from_iter(private.iter().map(PathBuf::as_path)),
         hooks_folder: (hooks::WRITABLE_FOLDER, hooks::SCRATCH),
         anchor,
     };

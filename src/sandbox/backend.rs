@@ -159,13 +159,14 @@ pub struct Machine<'a> {
     /// The program that `--runtime` gives.
     pub runtime: Option<&'a Path>,
     pub search: Search<'a>,
+    pub workspace: &'a Path,
 }
 
 pub fn find(policy: &Policy, machine: Machine<'_>) -> Result<Box<dyn Backend>, Failure> {
-    let Machine { caller, routes, parent_groups, runtime, search } = machine;
+    let Machine { caller, routes, parent_groups, runtime, search, workspace } = machine;
     let jail = Jail::new(routes, parent_groups);
     tracing::debug!("the backend is {}, from {}", *policy.backend, policy.backend.origin);
-    Ok(Box::new(match (*policy.backend, runtime) {
+    let jail = match (*policy.backend, runtime) {
         (policy::Backend::Auto, None) => jail.or_with_no_route(Landlock),
         (policy::Backend::Namespaces, None) => jail,
         (policy::Backend::Landlock, None) => return Ok(Box::new(Landlock)),
@@ -174,9 +175,10 @@ pub fn find(policy: &Policy, machine: Machine<'_>) -> Result<Box<dyn Backend>, F
                 format!("--runtime: the {} backend uses none; choose gvisor or podman with --backend", *policy.backend);
             return Err(Failure::new(Cause::Other, text));
         }
-        (policy::Backend::Gvisor, _) => jail.with_runtime(Runsc::find(runtime, &search)?)?,
-        (policy::Backend::Podman, _) => {
-            jail.with_runtime(Podman::find(runtime, policy.image.as_ref(), caller, &search)?)?
-        }
-    }))
+        (policy::Backend::Gvisor, _) => jail.with_runtime(Runsc::find(runtime, &search)?),
+        (policy::Backend::Podman, _) => jail.with_runtime(Podman::find(runtime, caller, &search)?),
+    };
+    let prefers_podman = *policy.backend == policy::Backend::Podman;
+    let image = policy.image.as_ref().map(|image| Image::find(image, prefers_podman, workspace, &search));
+    Ok(Box::new(jail.with_image(image.transpose()?)))
 }

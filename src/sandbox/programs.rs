@@ -35,6 +35,13 @@ impl Search<'_> {
         lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute() && self.is_outside(folder))
     }
 
+    /// Whether a link that a pull request could have made takes a path out of the checkouts.
+    pub(super) fn is_steered(&self, path: &Path) -> std::io::Result<bool> {
+        let traced = super::view::trace(path)?;
+        let has_link = self.checkouts.iter().any(|checkout| traced.has_link_in(checkout));
+        Ok(has_link && self.checkouts.iter().all(|checkout| !traced.path.starts_with(checkout)))
+    }
+
     fn vet(&self, path: &Path) -> Result<PathBuf, String> {
         let real = path.canonicalize().map_err(|error| error.to_string())?;
         if !self.is_outside(path) {
@@ -45,7 +52,7 @@ impl Search<'_> {
     }
 
     /// Neither the path nor any link on the way to it lies in a checkout.
-    fn is_outside(&self, path: &Path) -> bool {
+    pub(super) fn is_outside(&self, path: &Path) -> bool {
         let is_clear = |real: PathBuf| self.checkouts.iter().all(|checkout| !real.starts_with(checkout));
         path.ancestors().all(|part| part.canonicalize().is_ok_and(is_clear))
     }

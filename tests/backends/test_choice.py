@@ -56,8 +56,7 @@ def test_a_runtime_that_fails_is_quoted(job):
         ("--backend gvisor --runtime runc", "is another program"),
         ("--backend podman --runtime runsc", "use --backend gvisor"),
         ("--runtime runsc", "--backend"),
-        ("--image tests:1", "only the podman backend"),
-        ("--backend gvisor --image tests:1", "only the podman backend"),
+        ("--backend landlock --image tests:1", "cannot run an image"),
         ("--backend podman --image oci-archive:image.tar", "not an image's name"),
         ("--backend docker", "gvisor"),
     ],
@@ -117,6 +116,7 @@ def test_doctor_lists_the_backends_that_work(job):
         "podman": True,
         "landlock": True,
     }
+    assert [found[name]["images"] for name in ("namespaces", "gvisor", "podman")] == [True, None, True]
     assert run.code == 0 and "apt-get install runsc" in found["gvisor"]["detail"]
 
 

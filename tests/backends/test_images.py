@@ -90,3 +90,10 @@ def test_an_app_starts_in_an_image_with_no_bash(job, store):
     options = ["--start", "httpd -p 8080 -h /etc", "--wait-for", "http://localhost:8080/"]
     run = job.contain(["wget", "-qO-", "http://127.0.0.1:8080/image-name"], *store.add(NAME), *options)
     assert (run.outcome, run.report["findings"]) == ((0, "passed"), []) and NAME in run.stdout, run
+
+
+@pytest.mark.parametrize("name", ["namespaces", "gvisor"])
+def test_podmans_store_serves_the_other_backends(job, store, name):
+    store.add(NAME, driver="overlay")
+    run = job.contain(["cat", "/etc/image-name"], "--backend", name, "--image", NAME)
+    assert run.report["backend"] == name and NAME in run.stdout, run

@@ -8,7 +8,7 @@ import certifi
 import pytest
 
 from backends.conftest import store  # noqa: F401
-from harness import SECRET
+from harness import SECRET, archives
 from harness.job import HOME
 
 STRIPE, BANK = "https://api.stripe.com/v1/charges", "https://api.bank.example/v1/me"
@@ -242,4 +242,13 @@ def test_an_images_own_stores(job, store, stubbed, bank, driver):  # noqa: F811
     packaged = "--capath /var/tmp --cacert /usr/local/lib/python3.12/site-packages/certifi/cacert.pem"
     clients = script(system=f"curl -sS {BANK} {STRIPE}", packaged=f"curl -sS {packaged} {STRIPE}")
     assert_all_trusted(job.contain(clients, *options, *stubbed, "--allow-net", "api.bank.example"))
+    assert len(bank.heard()) == 1
+
+
+def test_an_archives_own_store(job, stubbed, bank):
+    roots = {"usr/share/roots.pem": bank.authority.read_text(), SYSTEM: archives.symlink("/usr/share/roots.pem")}
+    layers = [archives.busybox(), archives.programs("/usr/bin/curl"), archives.tar(roots)]
+    image = job.write("image.tar", archives.tar(archives.saved(layers, variables=[])))
+    clients = script(system=f"curl -sS {BANK} {STRIPE}")
+    assert_all_trusted(job.contain(clients, "--image", image, *stubbed, "--allow-net", "api.bank.example"))
     assert len(bank.heard()) == 1

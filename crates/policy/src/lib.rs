@@ -43,7 +43,7 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
-pub use backend::Backend;
+pub use backend::{Backend, is_image_archive};
 pub use ceiling::FILE as CEILING_FILE;
 pub use database::{Database, DatabaseMode, DatabaseReset};
 pub use error::PolicyError;

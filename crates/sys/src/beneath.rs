@@ -35,6 +35,11 @@ impl Beneath {
         Self { resolve: ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS, ..self }
     }
 
+    /// Follows links and `..` as if the folder were `/`.
+    pub fn rooted(self) -> Self {
+        Self { resolve: ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS, ..self }
+    }
+
     /// A path that enters another mount fails with `EXDEV`.
     pub fn on_one_mount(self) -> Self {
         Self { resolve: self.resolve | ResolveFlags::NO_XDEV, ..self }

@@ -35,10 +35,6 @@ const HOW_TO_GRANT: &str = "The sandbox needs one of these:
   - with none of those, --backend landlock, on Linux 5.19 or later";
 
 pub trait Runtime {
-    fn image(&self) -> Option<&Image> {
-        None
-    }
-
     /// Files that it needs, and cannot make in a read-only view.
     fn placeholders(&self) -> &'static [&'static str] {
         &[]
@@ -61,13 +57,14 @@ pub trait Runtime {
 pub struct Jail {
     routes: Vec<Route>,
     parent_groups: Groups,
-    runtime: Option<(Box<dyn Runtime>, OwnProgram)>,
+    runtime: Option<Box<dyn Runtime>>,
+    image: Option<Image>,
     with_no_route: Option<Box<dyn Backend>>,
 }
 
 impl Jail {
     pub fn new(routes: Vec<Route>, parent_groups: Groups) -> Self {
-        Self { routes, parent_groups, runtime: None, with_no_route: None }
+        Self { routes, parent_groups, runtime: None, image: None, with_no_route: None }
     }
 
     /// The other backend must take the same plan. Whoever asks for sudo alone does not mean to do without privilege.
@@ -75,9 +72,16 @@ impl Jail {
         Self { with_no_route: self.routes.contains(&Route::Rootless).then(|| Box::new(other) as _), ..self }
     }
 
-    pub fn with_runtime(self, runtime: impl Runtime + 'static) -> Result<Self, Failure> {
-        let program = OwnProgram::find(runtime.image().is_some()).step("find this program's files")?;
-        Ok(Self { runtime: Some((Box::new(runtime), program)), ..self })
+    pub fn with_runtime(self, runtime: impl Runtime + 'static) -> Self {
+        Self { runtime: Some(Box::new(runtime)), ..self }
+    }
+
+    pub fn with_image(self, image: Option<Image>) -> Self {
+        Self { image, ..self }
+    }
+
+    fn own_program(&self) -> Result<OwnProgram, Failure> {
+        OwnProgram::find(self.image.is_some()).step("find this program's files")
     }
 
     /// Every route gives the same isolation, so trying the next weakens nothing.
@@ -93,7 +97,9 @@ impl Jail {
             }
         }
         // A route that gave namespaces and failed later is a fault to mend, and no reason for less isolation.
-        if let Some(other) = self.with_no_route.as_ref().filter(|_| !had_namespaces.get()) {
+        if self.with_no_route.is_some() && self.image.is_some() {
+            refusals += "\n  landlock: it cannot run an image";
+        } else if let Some(other) = self.with_no_route.as_ref().filter(|_| !had_namespaces.get()) {
             match other.build(request).await {
                 Err(Failure { cause: Cause::Privilege | Cause::Other, text }) => {
                     refusals += &format!("\n  landlock: {text}")
@@ -114,7 +120,8 @@ impl Jail {
         let image = self.image().map(|image| image.layers.clone());
         let mut spec = Spec { route, plan: request.plan.clone(), parent_groups, image, runtime: None };
         let mut extra_ids = None;
-        if let Some((runtime, program)) = &self.runtime {
+        if let Some(runtime) = &self.runtime {
+            let program = self.own_program()?;
             extra_ids = if route == Route::Rootless { runtime.extra_ids()? } else { None };
             let first = [program.command_line(), vec![inner::ARGUMENT.into()]].concat();
             let described = runtime.describe(route, &spec.plan, &first);
@@ -137,25 +144,28 @@ fn make_room_for(runtime: &protocol::Runtime, mounts: &mut [Mount]) {
 
 impl Backend for Jail {
     fn image(&self) -> Option<&Image> {
-        self.runtime.as_ref()?.0.image()
+        self.image.as_ref()
     }
 
     fn placeholders(&self) -> Vec<PathBuf> {
         let is_shown =
             |path: &Path| self.image().is_none() && path.starts_with("/etc") && path.symlink_metadata().is_ok();
-        let paths = self.runtime.iter().flat_map(|(runtime, _)| runtime.placeholders()).map(PathBuf::from);
-        paths.filter(|path| !is_shown(path)).collect()
+        let paths = self.runtime.iter().flat_map(|runtime| runtime.placeholders()).map(PathBuf::from);
+        // A runtime starts this program before the tests' restrictions hold, so the image may add no code to it.
+        let preload = (self.runtime.is_some() && self.image.is_some()).then(|| "/etc/ld.so.preload".into());
+        paths.filter(|path| !is_shown(path)).chain(preload).collect()
     }
 
     fn can_pass_a_terminal(&self) -> bool {
-        self.runtime.as_ref().is_none_or(|(runtime, _)| runtime.can_pass_a_terminal())
+        self.runtime.as_ref().is_none_or(|runtime| runtime.can_pass_a_terminal())
     }
 
     fn show_this_program(&self, mounts: &mut Vec<Mount>) -> Result<Vec<OsString>, Failure> {
-        match &self.runtime {
-            Some((_, shown)) => Ok(shown.command_line().into_iter().map(OsString::from).collect()),
-            None => Ok(OwnProgram::find(false).step("find this program's files")?.show(mounts)),
-        }
+        let program = self.own_program()?;
+        Ok(match self.runtime {
+            Some(_) => program.command_line().into_iter().map(OsString::from).collect(),
+            None => program.show(mounts),
+        })
     }
 
     fn build<'a>(&'a self, request: Request<'a>) -> LocalBoxFuture<'a, Result<Built, Failure>> {

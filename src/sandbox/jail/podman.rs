@@ -6,12 +6,10 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use policy::Setting;
 use protocol::{Caller, Cause, Failure, Plan, RUNTIME_STATE as STATE, RUNTIME_VIEW as VIEW, Route};
 
 use super::Runtime;
 use super::identities::Subordinate;
-use crate::sandbox::image::Image;
 use crate::sandbox::programs::{self, SYSTEM_PATH, Search};
 
 const HOW_TO_INSTALL: &str = "Install podman 4.3 or later and an OCI runtime, as with `sudo apt-get install podman runc \
@@ -51,16 +49,10 @@ pub struct Podman {
     /// Others leave cgroups alone only when they find them read-only.
     is_crun: bool,
     subordinate: Option<Subordinate>,
-    image: Option<Image>,
 }
 
 impl Podman {
-    pub fn find(
-        named: Option<&Path>,
-        image: Option<&Setting<String>>,
-        caller: &Caller,
-        search: &Search<'_>,
-    ) -> Result<Self, Failure> {
+    pub fn find(named: Option<&Path>, caller: &Caller, search: &Search<'_>) -> Result<Self, Failure> {
         let unusable = |cause| protocol::Runtime::unusable("podman", cause, HOW_TO_INSTALL);
         let program = search.find("podman".as_ref()).map_err(unusable)?;
         let usual = || search.find("runc".as_ref()).or_else(|why| search.find("crun".as_ref()).map_err(|_| why));
@@ -69,9 +61,7 @@ impl Podman {
         if kind == "runsc" {
             return Err(Failure::new(Cause::Other, "--runtime: runsc does not run under podman; use --backend gvisor"));
         }
-        let image = image.map(|name| Image::find(&program, name, search)).transpose();
-        let image = image.map_err(|text| Failure::new(Cause::Other, text))?;
-        Ok(Self { program, oci_runtime, is_crun: kind == "crun", subordinate: Subordinate::of(caller), image })
+        Ok(Self { program, oci_runtime, is_crun: kind == "crun", subordinate: Subordinate::of(caller) })
     }
 
     fn arguments(&self, &Caller { uid, gid, .. }: &Caller, first: &[String]) -> Vec<OsString> {
@@ -113,10 +103,6 @@ fn environment(caller: &Caller) -> Vec<(String, String)> {
 }
 
 impl Runtime for Podman {
-    fn image(&self) -> Option<&Image> {
-        self.image.as_ref()
-    }
-
     fn placeholders(&self) -> &'static [&'static str] {
         &["/run/.containerenv", "/etc/hostname", "/etc/mtab"]
     }

@@ -32,7 +32,8 @@ use super::image::Image;
 use crate::secrets::files::Search;
 pub use compiled::Language;
 pub use conda::prefixes as conda_prefixes;
-use tree::{Tree, trace};
+use tree::Tree;
+pub(super) use tree::trace;
 pub use trust::{Additions, Anchor, Trust};
 
 /// The facts that the view is decided from, beside the runner's files.

@@ -616,16 +616,17 @@ keys!(
     },
     Image = Declaration {
         path: "image",
-        about: "The image that podman runs the tests in. Default: the runner's system folders.",
+        about: "The image that the tests run in: a name, or a .tar file in the workspace. Default: the runner's system folders.",
         option: Flag {
             name: "image",
-            value_name: "NAME",
-            help: "The image that podman runs the tests in [default: the runner's system folders]",
+            value_name: "NAME|FILE.tar",
+            help: "The image that the tests run in, from Docker's or Podman's store or from an archive \
+                [default: the runner's system folders]",
             heading: Some("Backend"),
             group: Group::Run,
         },
         form: One(Text),
-        read: |policy, given| given.single(backend::image_name).map(|it| policy.image = Some(it)),
+        read: |policy, given| given.single(backend::image).map(|it| policy.image = Some(it)),
         show: |policy| plain(&policy.image),
         narrow: WhereNamed(|it, own, bound| it.image(&mut own.image, &bound.image)),
     },
