@@ -53,8 +53,8 @@ pub const LAST_KNOWN: u32 = 469;
 #[rustfmt::skip]
 const FILES: &[(c_long, When, Treatment)] = &[
     (SYS_openat, Every, Handle(|call| files::open(call, at(0, 1, Always), call.int(2)))),
-    (SYS_newfstatat, Lacks(3, AT_EMPTY_PATH as u32), Handle(|call| files::look(call, at(0, 1, Unless(3, NO_FOLLOW))))),
-    (SYS_statx, Every, Handle(|call| files::look(call, at(0, 1, Unless(2, NO_FOLLOW))))),
+    (SYS_newfstatat, Lacks(3, AT_EMPTY_PATH as u32), Handle(|call| files::describe(call, at(0, 1, Unless(3, NO_FOLLOW)), 2))),
+    (SYS_statx, Every, Handle(|call| files::describe(call, at(0, 1, Unless(2, NO_FOLLOW)), 4))),
     (SYS_faccessat, Every, Handle(|call| files::access(call, at(0, 1, Always), call.int(2)))),
     (FACCESSAT2, Every, Handle(|call| files::access(call, at(0, 1, Unless(3, NO_FOLLOW)), call.int(2)))),
     (SYS_statfs, Every, Handle(|call| files::look(call, TARGET))),
@@ -100,8 +100,8 @@ const OLD_FILES: &[(c_long, When, Treatment)] = &[];
 const OLD_FILES: &[(c_long, When, Treatment)] = &[
     (SYS_open, Every, Handle(|call| files::open(call, TARGET, call.int(1)))),
     (SYS_creat, Every, Handle(|call| files::open(call, TARGET, O_CREAT | O_WRONLY | O_TRUNC))),
-    (SYS_stat, Every, Handle(|call| files::look(call, TARGET))),
-    (SYS_lstat, Every, Handle(|call| files::look(call, OWN))),
+    (SYS_stat, Every, Handle(|call| files::describe(call, TARGET, 1))),
+    (SYS_lstat, Every, Handle(|call| files::describe(call, OWN, 1))),
     (SYS_access, Every, Handle(|call| files::access(call, TARGET, call.int(1)))),
     (SYS_readlink, Every, Handle(|call| named::read_link(call, OWN, 1))),
     (SYS_mkdir, Every, Handle(|call| files::change(call, &[OWN]))),

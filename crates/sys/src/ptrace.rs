@@ -1,6 +1,7 @@
 //! Tracing other processes: their stops and their registers.
 
 use std::io;
+use std::os::fd::AsRawFd;
 
 use super::check;
 
@@ -182,4 +183,19 @@ pub fn map_read_only(address: u64, length: u64) -> io::Result<()> {
     let [address, length, protection, flags, descriptor, offset] = read_only_mapping(address, length);
     // SAFETY: with these flags no mapping is replaced.
     check(unsafe { libc::syscall(libc::SYS_mmap, address, length, protection, flags, descriptor, offset) }).map(drop)
+}
+
+/// What `statx` with this mask, or else `stat`, would put into a traced thread's buffer.
+pub fn raw_status(object: &impl AsRawFd, mask: Option<u32>) -> io::Result<Vec<u8>> {
+    const STATX_BYTES: usize = 256;
+    let mut bytes = vec![0u8; if mask.is_some() { STATX_BYTES } else { size_of::<libc::stat>() }];
+    let (descriptor, buffer) = (object.as_raw_fd(), bytes.as_mut_ptr());
+    // SAFETY: the buffer has the size of the kernel's structure, and the path is an empty string.
+    check(unsafe {
+        match mask {
+            Some(mask) => libc::syscall(libc::SYS_statx, descriptor, c"".as_ptr(), libc::AT_EMPTY_PATH, mask, buffer),
+            None => libc::syscall(libc::SYS_fstat, descriptor, buffer),
+        }
+    })?;
+    Ok(bytes)
 }

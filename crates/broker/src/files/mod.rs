@@ -98,7 +98,20 @@ pub fn locate(call: &mut Call<'_>, folder: i32, text: &[u8], follows: bool) -> R
 }
 
 pub fn look(call: &mut Call<'_>, path: PathArgument) -> Outcome {
-    if path.redirect(call)?.is_some_and(|it| it.is_missing) { Err(Errno::NOENT) } else { Ok(Step::Run) }
+    if path.redirect(call)?.is_some_and(|it| it.is_missing()) { Err(Errno::NOENT) } else { Ok(Step::Run) }
+}
+
+/// For `stat` and its kin, whose buffer is the argument of this number. An answer saves the stop at the call's end.
+pub fn describe(call: &mut Call<'_>, path: PathArgument, buffer: usize) -> Outcome {
+    match path.redirect(call)? {
+        Some(located) if located.is_missing() => Err(Errno::NOENT),
+        Some(Located { is_elsewhere: true, object: Ok(object), .. }) => {
+            let mask = (call.number == libc::SYS_statx).then(|| call.int(3) as u32);
+            let facts = sys::ptrace::raw_status(&object, mask).map_err(errno)?;
+            call.memory.write(call.arguments[buffer], &facts).map(|()| Step::Answer(0))
+        }
+        _ => Ok(Step::Run),
+    }
 }
 
 /// The kernel's answer would leave Landlock out.
@@ -141,7 +154,7 @@ pub fn open(call: &mut Call<'_>, path: PathArgument, flags: i32) -> Outcome {
     let follow =
         if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
     let Some(located) = PathArgument { follow, ..path }.redirect(call)? else { return Ok(Step::Run) };
-    if located.is_missing && !has(libc::O_CREAT) {
+    if located.is_missing() && !has(libc::O_CREAT) {
         return Err(Errno::NOENT);
     }
     devices::check_terminal(call, &located.real)?;

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -25,8 +26,14 @@ pub struct Located {
     /// Whether the kernel, given the tests' own path, would get somewhere else.
     pub is_elsewhere: bool,
     pub kind: Kind,
-    /// If that is known.
-    pub is_missing: bool,
+    /// What is there, if one look could tell.
+    pub object: Result<OwnedFd>,
+}
+
+impl Located {
+    pub fn is_missing(&self) -> bool {
+        matches!(self.object, Err(Errno::NOENT))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,20 +102,21 @@ impl View {
         };
         walk.unaided.extend(left);
         let is_elsewhere = walk.has_diverged || real != walk.unaided;
+        let object = found.and_then(|object| if must_be_folder { Err(Errno::LOOP) } else { Ok(object) });
         if must_be_folder {
             real.push(OsStr::from_bytes(last));
         }
-        Ok(Located { real, is_elsewhere, kind, is_missing: found == Err(Errno::NOENT) })
+        Ok(Located { real, is_elsewhere, kind, object })
     }
 
     /// Most paths have no link in them, which one call can tell. `ELOOP` is for the others.
-    fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> Result<()> {
+    fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> Result<OwnedFd> {
         let whole: PathBuf = start.iter().chain(parts.iter().map(OsString::as_os_str)).collect();
         let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
         if whole.starts_with("/proc") || parts.iter().any(|part| part == "..") {
             return Err(Errno::LOOP);
         }
-        fs::openat2(fs::CWD, self.real(&whole), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(drop)
+        fs::openat2(fs::CWD, self.real(&whole), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
     }
 
     /// Takes parts from `left` for as long as they exist.
