@@ -124,6 +124,8 @@ inputs:
     description: "The boundary that the tests run behind: namespaces, landlock, gvisor or podman. Default: auto, which is namespaces where those can be made, else landlock."
   image:
     description: The image that the tests run in, as a name or a .tar file. Without it, they see the runner's system folders.
+  docker-image:
+    description: Images, by name or as archives, for a Docker engine of the tests' own. One a line.
   runtime:
     description: For gvisor, the path of runsc. For podman, the OCI runtime.
   elevate:
@@ -303,6 +305,7 @@ runs:
         CONTAIN_TESTS_INPUT_FAIL_ON: ${{ inputs.fail-on }}
         CONTAIN_TESTS_INPUT_BACKEND: ${{ inputs.backend }}
         CONTAIN_TESTS_INPUT_IMAGE: ${{ inputs.image }}
+        CONTAIN_TESTS_INPUT_DOCKER_IMAGE: ${{ inputs.docker-image }}
         CONTAIN_TESTS_INPUT_RUNTIME: ${{ inputs.runtime }}
         CONTAIN_TESTS_INPUT_ELEVATE: ${{ inputs.elevate }}
         CONTAIN_TESTS_INPUT_VERBOSE: ${{ inputs.verbose }}

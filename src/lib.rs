@@ -7,6 +7,7 @@ mod attribution;
 mod cli;
 mod digest;
 mod doctor;
+mod engine;
 mod events;
 mod gateway;
 mod github;

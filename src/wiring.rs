@@ -15,6 +15,10 @@ use rustix::net::SocketAddrUnix;
 /// Past the first 256, the rest of each range provides the placeholders for names.
 pub const OWN_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const OWN_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
+/// Programs find it in the default route. Like any address, it leads to the gateway.
+pub const ROUTER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 254);
+/// The tests' Docker engine, from which its containers' packets come.
+pub const ENGINE_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 /// What the tests' own sockets may take, besides loopback and multicast. The last is their network's broadcast address.
 pub const OWN_ADDRESSES: [IpAddr; 3] =
     [IpAddr::V4(OWN_V4), IpAddr::V6(OWN_V6), IpAddr::V4(Ipv4Addr::new(198, 18, 0, 255))];

@@ -192,6 +192,19 @@ impl Attribution {
         if culprit.test.is_some() { culprit } else { self.native_test(pid, fd).unwrap_or(culprit) }
     }
 
+    /// Who is behind a request of a process that waits for the answer.
+    pub fn behind_process(&self, pid: u32) -> Culprit {
+        self.catch_up();
+        let own = match &Vec::from_iter(self.running.borrow().iter().filter(|(runner, ..)| *runner == pid))[..] {
+            [(_, test, file)] => {
+                Origin { test: test.clone(), test_file: file.clone(), file: file.clone(), ..Origin::default() }
+            }
+            _ => Origin::default(),
+        };
+        let culprit = self.culprit(pid, own);
+        if culprit.test.is_some() { culprit } else { self.native_test(pid, None).unwrap_or(culprit) }
+    }
+
     /// A forked child holds its parent's sockets too, and may belong to a later test.
     fn sender(&self, holder: u32, fd: u32, activity: Activity<'_>) -> u32 {
         let socket = |pid: u32| self.processes.link(pid, &format!("fd/{fd}"));
@@ -275,6 +288,9 @@ impl Attribution {
 
 impl Attributor for Attribution {
     fn behind_socket(&self, transport: Transport, from: SocketAddr, to: SocketAddr, activity: Activity<'_>) -> Culprit {
+        if from.ip() == crate::wiring::ENGINE_V4 {
+            return Culprit { process: Some("A container".into()), ..Culprit::default() };
+        }
         self.catch_up();
         let has_browser = !self.pages.borrow().is_empty();
         let holder = has_browser.then(|| self.processes.holder(transport, from, to)).flatten();

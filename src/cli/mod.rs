@@ -73,6 +73,7 @@ pub fn main() -> ExitCode {
         Some(broker::ARGUMENT) => return broker::main(),
         Some(inner::ARGUMENT) => return inner::main(crate::attribution::answer_questions),
         Some(launcher::ARGUMENT) => return launcher::main(),
+        Some(crate::engine::ARGUMENT) => return crate::engine::main(),
         Some(inbound::ARGUMENT) => return inbound::main(),
         Some(examiner::ARGUMENT) => return examiner::main(),
         Some(probe::ARGUMENT) => return probe::main(),

@@ -8,6 +8,7 @@ use protocol::{Cause, Failure, Route};
 use serde::{Deserialize, Serialize};
 
 use super::backends::TriedBackend;
+use super::docker::TriedDocker;
 
 /// Declared from the least to the most serious: a control has the last that one of its checks has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,6 +83,7 @@ pub struct Diagnosis {
     pub route: Option<&'static str>,
     routes: Vec<TriedRoute>,
     backends: Vec<TriedBackend>,
+    pub(super) docker: Option<TriedDocker>,
     pub ceiling: Option<&'static str>,
     controls: BTreeMap<String, Status>,
     checks: Vec<Check>,
@@ -136,6 +138,9 @@ impl Display for Diagnosis {
             let facts = facts.into_iter().filter(|(is_so, _)| *is_so).map(|(_, fact)| fact.to_owned());
             let note = Vec::from_iter(facts.chain(lacks)).join(", ");
             row(f, [backend, if *works { "works" } else { "unusable" }, &note], detail.as_deref(), None)?;
+        }
+        if let Some(TriedDocker { works, detail }) = &self.docker {
+            row(f, ["docker-image", if *works { "works" } else { "unusable" }, ""], detail.as_deref(), None)?;
         }
         writeln!(f)?;
         row(f, ["CONTROL", "RESULT", "CLAIM"], None, None)?;

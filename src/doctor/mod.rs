@@ -7,6 +7,7 @@
 mod backends;
 mod caps;
 mod diagnosis;
+mod docker;
 pub mod examiner;
 mod fixture;
 mod image;
@@ -39,7 +40,10 @@ pub fn diagnose(elevate: Elevate) -> Diagnosis {
         let outcome = ask_examiner(Some(route), is_thorough);
         diagnosis.add_route(route, outcome.as_ref().err());
         match outcome {
-            Ok(checks) if is_thorough => diagnosis.add_checks(Some(route), checks, backends::try_each(Some(route))),
+            Ok(checks) if is_thorough => {
+                diagnosis.add_checks(Some(route), checks, backends::try_each(Some(route)));
+                diagnosis.docker = Some(docker::try_engine(route));
+            }
             // A run goes on to the next route only for lack of privilege.
             Err(failure) if is_thorough && failure.cause != Cause::Privilege => diagnosis.error = Some(failure.text),
             _ => {}

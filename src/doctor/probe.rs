@@ -77,6 +77,7 @@ pub fn main() -> ExitCode {
         Some(_) if !is_in_fixture => Err(io::Error::other("only `contain-tests doctor` starts it")),
         Some("idle") => Ok(Vec::new()),
         Some("image") => image::look().map(|()| Vec::new()),
+        Some("docker") => super::docker::run_a_container().map(|()| Vec::new()),
         Some(json) if json.starts_with('{') => {
             serde_json::from_str(json).map_err(io::Error::from).and_then(|targets| try_everything(&targets))
         }

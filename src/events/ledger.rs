@@ -37,6 +37,10 @@ impl Ledger {
         }
     }
 
+    pub fn has(&self, rule: Rule) -> bool {
+        self.tallies.keys().any(|(tallied, _)| *tallied == rule)
+    }
+
     pub fn into_parts(self) -> (Vec<Finding>, Vec<(Rule, Level, u64)>) {
         let omitted = self.tallies.into_iter().map(|((rule, level), tally)| (rule, level, tally.omitted));
         (self.findings, omitted.filter(|(.., count)| *count > 0).collect())

@@ -75,6 +75,10 @@ impl Recorder {
         locked(&self.ledger).add(finding);
     }
 
+    pub fn has_finding(&self, rule: Rule) -> bool {
+        locked(&self.ledger).has(rule)
+    }
+
     pub fn reached(&self, test: Option<&str>, target: &str) {
         count(&mut locked(&self.reached), (test.map(String::from), target.into()));
     }

@@ -13,12 +13,7 @@ const MOST_NAMED: usize = 5;
 const MOST_PATHS_CHECKED: usize = 200;
 
 /// A phrase in the output, and what it means here.
-const SIGNS: [(&[&str], &str); 5] = [
-    (
-        &["docker.sock", "Docker daemon", "valid Docker environment", "Error while fetching server API version"],
-        "Docker is out of the tests' reach. Start containers before this step, with `services:`; --allow-socket \
-         /var/run/docker.sock would allow it, and makes containment void.",
-    ),
+const SIGNS: [(&[&str], &str); 4] = [
     (
         &["No usable sandbox", "Failed to move to new namespace", "without --no-sandbox", "SUID sandbox helper"],
         "Chromium cannot build its own sandbox inside this one. Start it with --no-sandbox.",
@@ -83,7 +78,7 @@ pub fn on_failure(failed: &Failed<'_>) -> Vec<Note> {
         .filter(|(phrases, _)| phrases.iter().any(|phrase| has(phrase)))
         .map(|(_, text)| (*text).to_owned());
     let folder_rename =
-        (failed.route == Some(Route::Rootless) && SIGNS[3].0.iter().any(|phrase| has(phrase))).then(|| {
+        (failed.route == Some(Route::Rootless) && SIGNS[2].0.iter().any(|phrase| has(phrase))).then(|| {
             "Without privilege, renaming a folder of the checkout fails too; --elevate sudo allows it.".to_owned()
         });
     let old_runsc = (*failed.policy.backend == Backend::Gvisor && has("': Invalid argument")).then(|| {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use policy::finding::Level;
+use policy::finding::{Level, Rule};
 use protocol::{Failure, Step};
 use sys::signals;
 
@@ -12,7 +12,7 @@ use super::limits::Limit;
 use super::prepare::Prepared;
 use super::supervise::{Context, Finished};
 use super::verdict::Reported;
-use super::{advice, decoys, record, review, shared_databases, verdict, workspace};
+use super::{advice, decoys, docker, record, review, shared_databases, verdict, workspace};
 use crate::events::{Event, MOST_REACHED_LISTED, TEST_EVENTS, TestState};
 use crate::report::{self, Note, Omitted, Ran, Reached, Report, Requested, Results, Sources};
 use crate::trace::OrTrace;
@@ -63,10 +63,15 @@ pub fn assemble(
 
     report.kept_files = collected.kept.files;
     finished.cancelled_by = finished.cancelled_by.or(signals::take());
+    let output = String::from_utf8_lossy(&tails.join(&b'\n')).into_owned();
+    let has_failed = finished.ending.as_ref().is_some_and(|ending| ending.status != 0);
+    if has_failed && policy.docker_images.is_empty() && !recorder.has_finding(Rule::DockerDenied) {
+        docker::missed_in(&output).into_iter().for_each(|finding| recorder.finding(finding));
+    }
     let written = close_the_record(report, context, prepared, finished, results);
-    if finished.ending.as_ref().is_some_and(|ending| ending.status != 0) && finished.cancelled_by.is_none() {
+    if has_failed && finished.cancelled_by.is_none() {
         report.notes.extend(advice::on_failure(&advice::Failed {
-            output: &String::from_utf8_lossy(&tails.join(&b'\n')),
+            output: &output,
             removed_variables: &prepared.environment.removed,
             hidden_files: &prepared.hidden_files,
             policy,

@@ -5,6 +5,7 @@ mod app;
 mod assemble;
 mod databases;
 mod decoys;
+mod docker;
 mod expose;
 mod guarded_server;
 mod http;

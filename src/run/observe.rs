@@ -79,6 +79,7 @@ fn scope(context: &Context<'_>, prepared: &Prepared) -> Scope {
     places.extend(masked.iter().filter(|path| path.starts_with(&plan.workspace)).cloned());
     let (view, folders) = (plan.clone(), plan.clone());
     Scope {
+        has_docker: !context.policy.docker_images.is_empty(),
         is_hidden_credential: Box::new(move |path| {
             // Most failed opens are a runtime's search for modules, which a comparison of bytes rules out quickly.
             let bytes = path.as_os_str().as_bytes();

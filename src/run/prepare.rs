@@ -20,7 +20,7 @@ use crate::attribution::hooks;
 use crate::gateway::{DnsSettings, HttpSetup};
 use crate::report::APP_LOG;
 use crate::sandbox::backend::{self, Machine};
-use crate::sandbox::{self, Additions, Anchor, Backend, FileView, Membership, Search, Surroundings};
+use crate::sandbox::{self, Additions, Anchor, Backend, Engine, FileView, Membership, Search, Surroundings};
 use crate::secrets::{Decoys, Environment, Redactor, files, looks_secret};
 use crate::trace::OrTrace;
 
@@ -78,9 +78,10 @@ pub fn prepare(
     let membership = Membership::current(&mount_table);
     let (routes, parent_groups) = (routes(elevate, &caller, outer), membership.parent_groups());
     let workspace = &places.workspace;
-    let backend =
-        backend::find(policy, Machine { caller: &caller, routes, parent_groups, runtime, search, workspace })?;
     let (scratch, budget) = make_room(places, outer, policy, &membership)?;
+    let engine = Engine::find(policy, &caller, &search, workspace, &scratch.path)?;
+    let backend =
+        backend::find(policy, Machine { caller: &caller, routes, parent_groups, runtime, search, workspace, engine })?;
 
     if let Some(image) = backend.image() {
         variables::move_into_image(&mut environment, &image.variables, policy, &places.workspace);
@@ -116,7 +117,7 @@ pub fn prepare(
         }
     }
     let own_file = |(path, text): (_, &str)| Mount { path, content: Content::Text(text.into()), optional: false };
-    let plan = Plan {
+    let mut plan = Plan {
         network_settings: network_settings(&caller),
         caller,
         command,
@@ -129,6 +130,14 @@ pub fn prepare(
         caps: budget.caps.clone(),
         shown_cgroup: membership.group_to_show(&budget.caps),
     };
+    if !policy.docker_images.is_empty() {
+        for (name, value) in Engine::announce(&mut plan) {
+            if set.iter().all(|(chosen, _)| chosen != name) {
+                plan.environment.retain(|(other, _)| other != name);
+                plan.environment.push((name.into(), value.into()));
+            }
+        }
+    }
     sandbox::trace_view(&plan);
     Ok(Prepared {
         backend,

@@ -193,6 +193,8 @@ async fn run(
     )
     .await
     .step("start the gateway")?;
+    let refusals = |engine| super::docker::record_refusals(engine, attribution.clone(), context.recorder.clone());
+    sandbox.docker().map(refusals).transpose().step("watch the Docker engine")?;
     let resets = databases.resets.as_ref().map(|resets| resets::Service::start(resets, &inside));
     let resets = resets.transpose().step("listen for database resets")?;
     let watch = Watch::start(&inside, &prepared.budget, context.recorder, sender.clone()).step("watch the caps")?;

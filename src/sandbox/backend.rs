@@ -19,9 +19,10 @@ use tokio::net::TcpStream;
 
 use super::changes::Changes;
 use super::image::Image;
-use super::jail::{Jail, Podman, Runsc};
+use super::jail::{Engine, Jail, Podman, Runsc};
 use super::landlock::Landlock;
 use super::programs::Search;
+use crate::engine::{FromEngine, ToEngine};
 use crate::wiring::{Probes, Wiring};
 
 /// A kind of boundary whose programs have been found.
@@ -81,6 +82,11 @@ pub trait Sandbox {
         None
     }
 
+    /// Where the tests' Docker engine tells of its refusals.
+    fn docker(&self) -> Option<&protocol::Channel<ToEngine, FromEngine>> {
+        None
+    }
+
     fn start(&self) -> Result<(), Failure>;
 
     /// Signals all of its processes, and kills those that remain after `grace`.
@@ -123,6 +129,7 @@ pub struct Inside {
     pub built_at: SystemTime,
     /// In another kernel's case, it shows that kernel's own processes.
     pub proc: Beneath,
+    pub engine_proc: Option<Beneath>,
     pub other_kernel: Option<OtherKernel>,
     pub brokered: Option<Brokered>,
     pub groups: Groups,
@@ -160,11 +167,12 @@ pub struct Machine<'a> {
     pub runtime: Option<&'a Path>,
     pub search: Search<'a>,
     pub workspace: &'a Path,
+    pub engine: Option<Engine>,
 }
 
 pub fn find(policy: &Policy, machine: Machine<'_>) -> Result<Box<dyn Backend>, Failure> {
-    let Machine { caller, routes, parent_groups, runtime, search, workspace } = machine;
-    let jail = Jail::new(routes, parent_groups);
+    let Machine { caller, routes, parent_groups, runtime, search, workspace, engine } = machine;
+    let jail = Jail::new(routes, parent_groups).with_engine(engine);
     tracing::debug!("the backend is {}, from {}", *policy.backend, policy.backend.origin);
     let jail = match (*policy.backend, runtime) {
         (policy::Backend::Auto, None) => jail.or_with_no_route(Landlock),

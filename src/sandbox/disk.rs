@@ -92,8 +92,9 @@ impl Gauge {
                 rustix::io::pread(&other.tally, &mut number, 0).map_or(0, |_| u64::from_ne_bytes(number).min(UNBOUNDED))
             }
             None => {
-                let proc = format!("/proc/self/fd/{}", self.inside.proc.as_fd().as_raw_fd());
-                deleted_but_open(proc.as_ref(), true, &|pid| self.inside.has_process(pid))
+                let all = [&self.inside.proc].into_iter().chain(&self.inside.engine_proc);
+                let paths = all.map(|proc| format!("/proc/self/fd/{}", proc.as_fd().as_raw_fd()));
+                paths.map(|proc| deleted_but_open(proc.as_ref(), true, &|pid| self.inside.has_process(pid))).sum()
             }
         }
     }

@@ -55,11 +55,13 @@ fn counters(group: &Group, file: &str, names: &[&str]) -> u64 {
     sum_of_counters(&read_small(group.path.join(file)).or_trace(format_args!("read {file}")).unwrap_or_default(), names)
 }
 
-/// The pids in the sandbox, as its own processes number them.
-fn pids(inside: &Inside) -> impl Iterator<Item = u32> {
-    let all =
-        inside.proc.entries(Path::new("")).into_iter().flatten().filter_map(|(name, _)| name.to_str()?.parse().ok());
-    all.filter(|pid| *pid == inside.first_process() || inside.has_process(*pid))
+/// The sandbox's processes and its Docker engine's, each with the `/proc` that lists it.
+fn pids(inside: &Inside) -> impl Iterator<Item = (&Beneath, u32)> {
+    let all = [&inside.proc].into_iter().chain(&inside.engine_proc).flat_map(|proc| {
+        let names = proc.entries(Path::new("")).into_iter().flatten();
+        names.filter_map(move |(name, _)| Some((proc, name.to_str()?.parse().ok()?)))
+    });
+    all.filter(|(_, pid)| *pid == inside.first_process() || inside.has_process(*pid))
 }
 
 fn proc_text(proc: &Beneath, pid: u32, file: &str) -> String {
@@ -68,8 +70,8 @@ fn proc_text(proc: &Beneath, pid: u32, file: &str) -> String {
 
 fn from_proc(inside: &Inside) -> Reading {
     let (mut reading, mut ticks) = (Reading::default(), 0);
-    for pid in pids(inside) {
-        let stat = proc_text(&inside.proc, pid, "stat");
+    for (proc, pid) in pids(inside) {
+        let stat = proc_text(proc, pid, "stat");
         let fields: Vec<u64> =
             stat.rsplit(')').next().unwrap_or_default().split(' ').map(|field| field.parse().unwrap_or(0)).collect();
         let (Some([user, system, children_user, children_system]), Some(threads), Some(pages)) =
@@ -92,6 +94,6 @@ fn from_proc(inside: &Inside) -> Reading {
 /// The quick reading from `/proc` counts a shared page once for each process. This slow one counts it once.
 pub fn proportional_memory(inside: &Inside) -> u64 {
     pids(inside)
-        .map(|pid| sum_of_counters(&proc_text(&inside.proc, pid, "smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:"]) << 10)
+        .map(|(proc, pid)| sum_of_counters(&proc_text(proc, pid, "smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:"]) << 10)
         .sum()
 }

@@ -23,7 +23,7 @@ pub use cgroups::Membership;
 pub use changes::{Change, Changes};
 pub use git::{Commit, Repository};
 pub use image::cache_places as image_caches;
-pub use jail::{inner, this_program};
+pub use jail::{Engine, inner, this_program};
 pub use programs::Search;
 pub use scratch::choose_parent as choose_scratch_parent;
 pub use view::{Additions, Anchor, FileView, Surroundings, conda_prefixes, decide as decide_view};

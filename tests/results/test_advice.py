@@ -16,7 +16,6 @@ def notes(run):
         (f"open('{HOME}/data/words.txt')", f"--allow-read {HOME}/data/words.txt"),
         ("open('/usr/local/new', 'w')", "A write to /usr/local/new was refused"),
         ("open('/tmp/a', 'w').close(); os.rename('/tmp/a', 'a')", "separate mounts"),
-        ("raise SystemExit('Cannot connect to the Docker daemon')", "services:"),
     ],
 )
 def test_the_cause_and_the_option_are_named(job, code, advice):

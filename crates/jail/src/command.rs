@@ -40,10 +40,14 @@ impl Waiting {
     }
 }
 
-pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Waiting, Failure> {
-    // gVisor does not shield its pid 1 from signals, so all that can be are caught.
+/// gVisor does not shield its pid 1 from signals, so all that can be are caught.
+pub fn catch_signals() -> Result<SignalFd, Failure> {
     let (all, flags) = (SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
-    let signals = all.thread_set_mask().and_then(|()| SignalFd::with_flags(&all, flags)).step("watch for children")?;
+    all.thread_set_mask().and_then(|()| SignalFd::with_flags(&all, flags)).step("watch for children")
+}
+
+pub fn spawn(context: &Context<'_>, cgroups: &Cgroups) -> Result<Waiting, Failure> {
+    let signals = catch_signals()?;
     let (channel, parent) = Channel::pair().step("create a socket")?;
     match cgroups.fork().step("start the command's process")? {
         Fork::Parent(pid) => Ok(Waiting { pid, channel, signals }),

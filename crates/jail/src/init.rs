@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
-use protocol::{Cause, Channel, Ending, Failure, FromInit, Groups, Plan, Route, Spec, Step, Streams, ToInit};
+use protocol::{Cause, Channel, Ending, Failure, Fd, FromInit, Groups, Plan, Route, Spec, Step, Streams, ToInit};
 use rustix::process::{self, Signal};
 use rustix::thread::{self, LinkNameSpaceType};
 use sys::privilege;
@@ -27,7 +27,11 @@ pub struct Context<'a> {
     pub is_on_other_kernel: bool,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn outside(Spec { route, plan, .. }: &'a Spec, user_namespace: Option<OwnedFd>, streams: Streams) -> Self {
+        Self { route: *route, plan, user_namespace, streams, is_in_runtime: false, is_on_other_kernel: false }
+    }
+
     /// Leaves this process with the caller's uid and no capability, for good.
     pub fn drop_privileges(&self) -> io::Result<()> {
         if self.is_in_runtime {
@@ -66,9 +70,9 @@ pub fn main(
     cgroups: Cgroups,
     supervisor: &Supervisor,
     setup: Channel<RuntimeIsUp, ()>,
+    sidecar: Option<Channel<Fd, ()>>,
 ) {
-    let (route, plan) = (spec.route, &spec.plan);
-    let context = Context { route, plan, user_namespace, streams, is_in_runtime: false, is_on_other_kernel: false };
+    let (plan, context) = (&spec.plan, Context::outside(spec, user_namespace, streams));
     let serve = || {
         detach()?;
         let root = view::build(spec)?;
@@ -76,6 +80,7 @@ pub fn main(
             root.show_instead(shown, &capped.path).or_log("show the caller's cgroup");
         }
         let ToInit::NetworkReady = next(supervisor)? else { return Err(Failure::out_of_turn()) };
+        sidecar.map(|it| it.send(&root.copy()?)).transpose().step("share the file view")?;
         match &spec.runtime {
             Some(runtime) => monitor::run(runtime, context, cgroups, root, supervisor, &setup),
             None => {
@@ -99,7 +104,7 @@ fn next(supervisor: &Supervisor) -> Result<ToInit, Failure> {
     }
 }
 
-fn detach() -> Result<(), Failure> {
+pub fn detach() -> Result<(), Failure> {
     // The supervisor learns of setup's death from its socket closing, so our copies of that must go.
     let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
     rustix::stdio::dup2_stdin(&null)

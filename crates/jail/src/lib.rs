@@ -14,6 +14,7 @@ mod reaper;
 mod runtime;
 pub mod seccomp;
 mod setup;
+mod sidecar;
 mod sockets;
 mod tracer;
 mod view;

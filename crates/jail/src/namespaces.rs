@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
-use protocol::{Caller, Cause, Channel, Failure, Fd, FromSetup, Route, Spec, Step, ToSetup};
+use protocol::{Caller, Cause, Channel, Failure, Fd, FromSetup, Route, Runtime, Spec, Step, ToSetup};
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::process::{WaitOptions, waitpid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -17,15 +17,19 @@ use crate::setup;
 
 const USER_AND_NETWORK: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWNET);
 
-/// Enters a new network namespace, and makes the next child pid 1 of a new pid namespace. Returns a user namespace
-/// that the sandbox's processes must join before they drop their capabilities.
-pub fn enter(Spec { route, plan, runtime, .. }: &Spec) -> Result<Option<OwnedFd>, Failure> {
+/// Enters a new network namespace. Returns a user namespace that the sandbox's processes must join before they drop
+/// their capabilities.
+pub fn enter(Spec { route, plan, .. }: &Spec, runtime: Option<&Runtime>) -> Result<Option<OwnedFd>, Failure> {
     let to_join = match runtime {
         Some(runtime) if runtime.needs_extra_ids && *route == Route::Rootless => enter_with_extra_ids().map(|()| None),
         _ => enter_network(*route, &plan.caller),
     };
-    let entered = to_join.and_then(|it| unshare(CloneFlags::CLONE_NEWPID).step("create a pid namespace").map(|()| it));
-    entered.inspect(|_| log::step("made the network and pid namespaces")).map_err(lack_of_privilege)
+    to_join.inspect(|_| log::step("made the network namespace")).map_err(lack_of_privilege)
+}
+
+/// Makes the next child pid 1 of a new pid namespace.
+pub fn renumber_children() -> Result<(), Failure> {
+    unshare(CloneFlags::CLONE_NEWPID).step("create a pid namespace").map_err(lack_of_privilege)
 }
 
 /// A quota of zero namespaces answers ENOSPC, and a kernel without them EINVAL: all are a lack of privilege.

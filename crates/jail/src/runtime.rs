@@ -48,7 +48,7 @@ pub fn spawn(
     cgroups: &Cgroups,
     channel: OwnedFd,
     log: &File,
-) -> Result<(), Failure> {
+) -> Result<Pid, Failure> {
     let (reporter, news) = Parent::pair().step("create a socket")?;
     let pid = match cgroups.fork().step("start the runtime's process")? {
         Fork::Parent(pid) => pid,
@@ -64,7 +64,7 @@ pub fn spawn(
     write_maps(runtime, pid).step(format_args!("map ids for {}", runtime.name))?;
     news.send(&()).step("start the runtime")?;
     // The socket closes when the runtime starts.
-    news.receive().unwrap_or(Ok(()))
+    news.receive().unwrap_or(Ok(())).map(|()| pid)
 }
 
 fn write_maps(runtime: &Runtime, pid: Pid) -> io::Result<()> {

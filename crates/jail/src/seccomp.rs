@@ -36,6 +36,9 @@ const NEW_NAMESPACES: libc::c_int = {
     CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET
 };
 
+/// The instructions with which [`filter`] refuses other calling conventions.
+pub const GUARD_LENGTH: usize = 6;
+
 /// With `pins_cpus`, the CPU affinity is all that holds the cap on CPUs, so it may not change.
 pub fn filter(pins_cpus: bool, largest_allocation: u64) -> Vec<sock_filter> {
     let (refuse, absent) = (fail(libc::EPERM), fail(libc::ENOSYS));

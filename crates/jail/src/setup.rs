@@ -10,16 +10,16 @@ use nix::sys::signal::{
     SigSet,
     Signal::{SIGHUP, SIGINT, SIGTERM},
 };
-use protocol::{Channel, Failure, Fd, FromSetup, Leftovers, Route, Spec, Step, Streams, ToSetup};
+use protocol::{Channel, Failure, Fd, FromSetup, Leftovers, Route, Sidecar, Spec, Step, Streams, ToSetup};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 use sys::Claim;
-use sys::process::{Fork, exit, fork};
+use sys::process::{Fork, exit, fork, fork_as_init};
 
 use crate::cgroups::{self, Cgroups, Share};
 use crate::log::{self, OrLog};
 use crate::tracer::Tracer;
-use crate::{init, namespaces, sockets};
+use crate::{init, namespaces, sidecar, sockets};
 
 const WHILE_STARTING: Share = Share { memory: 1 << 30, threads: 1024 };
 
@@ -29,7 +29,7 @@ pub type RuntimeIsUp = Option<Fd>;
 pub fn main() -> ExitCode {
     let request = supervisor().and_then(|channel| channel.send(&FromSetup::Started).and_then(|()| channel.receive()));
     let served = request.and_then(|request| match request {
-        ToSetup::Build { spec, init, streams } => run(&spec, init, streams),
+        ToSetup::Build { spec, init, streams, sidecar } => run(&spec, init, streams, sidecar),
         ToSetup::CleanUp(leftovers) => {
             clean_up(&leftovers);
             Ok(())
@@ -52,12 +52,12 @@ pub fn tell(message: FromSetup) -> Result<(), Failure> {
     supervisor().and_then(send).step("answer the supervisor")
 }
 
-fn run(spec: &Spec, init: Fd, streams: Streams) -> io::Result<()> {
+fn run(spec: &Spec, init: Fd, streams: Streams, sidecar: Option<Box<Sidecar>>) -> io::Result<()> {
     // A signal to all of our processes must end the run in order, through the supervisor.
     SigSet::from_iter([SIGINT, SIGTERM, SIGHUP]).thread_set_mask()?;
     let parent = process::getppid().and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).or_log("watch sudo"));
     let (scratch, mut sandbox) = (&spec.plan.scratch.path, Sandbox::default());
-    match sandbox.build(spec, init, streams) {
+    match sandbox.build(spec, init, streams, sidecar) {
         Ok(()) => clean_up(&spec.leftovers()),
         Err(failure) => _ = tell(FromSetup::Failed(failure)).or_log("report a failure"),
     }
@@ -87,29 +87,48 @@ fn clean_up(Leftovers { uid, scratch, parent_groups }: &Leftovers) {
 #[derive(Default)]
 struct Sandbox {
     cgroups: Cgroups,
-    init: Option<Pid>,
+    inits: Vec<Pid>,
     tracer: Option<Tracer>,
 }
 
 impl Sandbox {
     /// Init starts nothing of the user's before the supervisor has heard from both of us.
-    fn build(&mut self, spec: &Spec, channel: Fd, streams: Streams) -> Result<(), Failure> {
-        let user_namespace = namespaces::enter(spec)?;
+    fn build(
+        &mut self,
+        spec: &Spec,
+        channel: Fd,
+        streams: Streams,
+        sidecar: Option<Box<Sidecar>>,
+    ) -> Result<(), Failure> {
+        let user_namespace = namespaces::enter(spec, spec.runtime.as_ref().or(sidecar.as_ref().map(|it| &it.runtime)))?;
         let share = if spec.runtime.is_some() { WHILE_STARTING } else { Share::default() };
         self.cgroups.apply(&spec.parent_groups, &spec.plan.caps, share)?;
+        let mut to_sidecar = None;
+        if let Some(sidecar) = sidecar {
+            let (ours, view) = Channel::pair().step("create a socket")?;
+            let Fork::Parent(pid) = fork_as_init().step("start the sidecar's first process")? else {
+                drop((ours, channel, user_namespace));
+                let context = init::Context::outside(spec, None, streams);
+                sidecar::main(*sidecar, context, std::mem::take(&mut self.cgroups), view);
+                exit(0)
+            };
+            self.inits.push(pid);
+            to_sidecar = Some(ours);
+        }
+        namespaces::renumber_children()?;
         tell(FromSetup::Network(sockets::open().step("open sockets in the sandbox's network")?))?;
 
         let (monitor, monitors_end) = Channel::pair().step("create a socket")?;
         match fork().step("start the sandbox's first process")? {
-            Fork::Parent(pid) => self.init = Some(pid),
+            Fork::Parent(pid) => self.inits.push(pid),
             Fork::Child => {
                 drop(monitor);
                 let cgroups = std::mem::take(&mut self.cgroups);
-                init::main(spec, user_namespace, streams, cgroups, &channel.0.into(), monitors_end);
+                init::main(spec, user_namespace, streams, cgroups, &channel.0.into(), monitors_end, to_sidecar);
                 exit(0)
             }
         }
-        drop((channel, streams, monitors_end));
+        drop((channel, streams, monitors_end, to_sidecar));
 
         let pid_namespace = match &spec.runtime {
             Some(runtime) => self.await_runtime(&monitor, spec, runtime.has_own_kernel)?,
@@ -142,7 +161,7 @@ impl Sandbox {
 
     /// When pid 1 has died, the kernel has killed every other process in its namespace.
     fn end(self) {
-        if let Some(init) = self.init {
+        for init in self.inits {
             process::kill_process(init, Signal::KILL).or_log("kill the first process");
             rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty())).or_log("wait for it");
         }

@@ -145,11 +145,15 @@ fn choose(code: &mut Assembler) {
     code.jump_if(RESULT, Equal, -libc::EROFS, "refused").jump_if(RESULT, Equal, -libc::EACCES, "refused");
     code.jump_if(RESULT, Unequal, -libc::ENOENT, "leave");
     let (opens, changes): (Vec<_>, Vec<_>) = PATH_CALLS.iter().partition(|call| call.effect != Effect::Changes);
+    on_call(code, libc::SYS_connect, "socket");
     code.jump("absent").label("refused");
     changes.iter().for_each(|call| on_call(code, call.number, PATH_IN[call.path]));
     code.label("absent");
     opens.iter().for_each(|call| on_call(code, call.number, PATH_IN[call.path]));
     code.jump("leave");
+    // A unix socket's path follows the two bytes of its family.
+    read_register(code.label("socket"), R3, SAVED.arguments[1]);
+    code.apply(Add, R3, 2).jump("path");
     for (label, offset) in PATH_IN.into_iter().zip(SAVED.arguments) {
         read_register(code.label(label), R3, offset);
         code.jump("path");

@@ -25,6 +25,7 @@ pub enum Rule {
     UncontainedService,
     DecoyLeaked,
     DatabaseDenied,
+    DockerDenied,
     VariableRemoved,
     TestsNotRun,
     LimitHit,
@@ -60,6 +61,7 @@ impl Rule {
             }
             Self::DecoyLeaked => ("decoy-leaked", Error, "A decoy for a secret was sent, printed or kept"),
             Self::DatabaseDenied => ("database-denied", Error, "A test tried to log in to a shared database server"),
+            Self::DockerDenied => ("docker-denied", Error, "A test asked Docker for more than the policy gives"),
             Self::VariableRemoved => ("variable-removed", Error, "A test was skipped for want of a removed variable"),
             Self::TestsNotRun => ("tests-not-run", Error, "None of the generated tests ran"),
             Self::LimitHit => ("limit-hit", Error, "The run hit a cap"),

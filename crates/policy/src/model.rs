@@ -24,6 +24,8 @@ pub struct Policy {
     pub fail_on: Setting<FailOn>,
     pub backend: Setting<Backend>,
     pub image: Option<Setting<String>>,
+    /// With any, the tests get a Docker engine that holds them.
+    pub docker_images: Vec<Setting<String>>,
     /// The policy file, if there is one: absolute, or relative to the workspace.
     pub file: Option<PathBuf>,
     pub has_baseline: bool,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Fd, Groups, Plan, Route, Spec};
+use crate::{Failure, Fd, Groups, Plan, Route, Runtime, Spec};
 
 #[derive(Serialize, Deserialize)]
 pub enum ToSetup {
@@ -14,6 +14,7 @@ pub enum ToSetup {
         /// Init's end of its channel.
         init: Fd,
         streams: Streams,
+        sidecar: Option<Box<Sidecar>>,
     },
     IdsMapped,
     /// Comes alone, to remove what a killed setup stage left.
@@ -68,6 +69,18 @@ pub enum FromInner {
     Started { kernel: String },
     Ready { proc: Fd, pid_namespace: Fd },
     ReadyOnOtherKernel,
+}
+
+/// A runtime that runs beside the tests, out of their sight, and does not start them.
+#[derive(Serialize, Deserialize)]
+pub struct Sidecar {
+    pub runtime: Runtime,
+    /// Its pid 1 takes [`ToInit::Stop`] here, and says how it ended.
+    pub init: Fd,
+    /// The runtime's own socket.
+    pub channel: Fd,
+    /// Takes what it prints.
+    pub log: Fd,
 }
 
 /// Where a user's earlier runs may have left something.

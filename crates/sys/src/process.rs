@@ -44,6 +44,14 @@ pub fn fork_into(cgroup: BorrowedFd<'_>) -> io::Result<Fork> {
     forked(unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) })
 }
 
+/// The child is pid 1 of a new pid namespace, and this process's later children are not in it.
+pub fn fork_as_init() -> io::Result<Fork> {
+    ensure_single_thread()?;
+    let flags = (libc::CLONE_NEWPID | libc::SIGCHLD) as libc::c_ulong;
+    // SAFETY: without CLONE_VM the child runs on a copy of this stack, as after `fork`, and there is no other thread.
+    forked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })
+}
+
 /// Ends a forked child without running the parent's destructors or exit handlers.
 pub fn exit(status: i32) -> ! {
     // SAFETY: `_exit` takes no pointer and does not return.

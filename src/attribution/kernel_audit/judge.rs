@@ -59,6 +59,10 @@ impl Case<'_> {
         recorder.finding(Finding::new(Rule::SyscallDenied, call, message).by(by));
     }
 
+    pub fn missed_docker(&self) {
+        self.attribution.recorder.finding(crate::engine::missed(self.culprit(None).0));
+    }
+
     /// `whole` is the absolute path, where that is certain.
     pub fn failed_on_path(&self, call: &PathCall, given: &str, whole: Option<&Path>) {
         let errno = -self.record.result;

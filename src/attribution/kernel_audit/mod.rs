@@ -30,6 +30,7 @@ pub struct Scope {
     pub is_writable: Predicate,
     /// Whether a path lies in one of the runner's folders, and the runner lacks it too.
     pub is_absent: Predicate,
+    pub has_docker: bool,
     pub workspace: PathBuf,
     pub repository: PathBuf,
 }
@@ -114,6 +115,10 @@ impl KernelAudit {
             self.process_tree.borrow_mut().forked(record.pid, child);
         } else if record.result == -libc::EPERM {
             case.refused_call();
+        } else if record.number == libc::SYS_connect {
+            if !self.scope.has_docker && path.is_some_and(|path| path.ends_with("/run/docker.sock")) {
+                case.missed_docker();
+            }
         } else if let Some(call) = PATH_CALLS.iter().find(|call| call.number == record.number) {
             if let Some(path) = path {
                 let starts_here = call.folder.is_none_or(|index| record.arguments[index] as i32 == libc::AT_FDCWD);

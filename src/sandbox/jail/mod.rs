@@ -4,6 +4,7 @@
 //! start a [`Runtime`] there, whose first process is this program again.
 
 mod census;
+mod engine;
 mod gvisor;
 mod identities;
 pub mod inner;
@@ -21,6 +22,7 @@ use protocol::{Cause, Content, Failure, Groups, Mount, Plan, Route, Spec, Step};
 
 use super::backend::{Backend, Built, Request};
 use super::image::Image;
+pub use engine::Engine;
 pub use gvisor::Runsc;
 use identities::Subordinate;
 pub use own_program::OwnProgram;
@@ -60,11 +62,16 @@ pub struct Jail {
     runtime: Option<Box<dyn Runtime>>,
     image: Option<Image>,
     with_no_route: Option<Box<dyn Backend>>,
+    engine: Option<Engine>,
 }
 
 impl Jail {
     pub fn new(routes: Vec<Route>, parent_groups: Groups) -> Self {
-        Self { routes, parent_groups, runtime: None, image: None, with_no_route: None }
+        Self { routes, parent_groups, runtime: None, image: None, with_no_route: None, engine: None }
+    }
+
+    pub fn with_engine(self, engine: Option<Engine>) -> Self {
+        Self { engine, ..self }
     }
 
     /// The other backend must take the same plan. Whoever asks for sudo alone does not mean to do without privilege.
@@ -97,7 +104,7 @@ impl Jail {
             }
         }
         // A route that gave namespaces and failed later is a fault to mend, and no reason for less isolation.
-        if self.with_no_route.is_some() && self.image.is_some() {
+        if self.with_no_route.is_some() && (self.image.is_some() || self.engine.is_some()) {
             refusals += "\n  landlock: it cannot run an image";
         } else if let Some(other) = self.with_no_route.as_ref().filter(|_| !had_namespaces.get()) {
             match other.build(request).await {
@@ -119,7 +126,8 @@ impl Jail {
         let parent_groups = self.parent_groups.clone();
         let image = self.image().map(|image| image.layers.clone());
         let mut spec = Spec { route, plan: request.plan.clone(), parent_groups, image, runtime: None };
-        let mut extra_ids = None;
+        let mut extra_ids =
+            self.engine.as_ref().filter(|_| route == Route::Rootless).map(Engine::extra_ids).transpose()?;
         if let Some(runtime) = &self.runtime {
             let program = self.own_program()?;
             extra_ids = if route == Route::Rootless { runtime.extra_ids()? } else { None };
@@ -129,7 +137,7 @@ impl Jail {
             spec.plan.mounts.extend(program.mounts());
             spec.runtime = Some(protocol::Runtime { needs_extra_ids: extra_ids.is_some(), ..described });
         }
-        stages::build(spec, extra_ids, request, had_namespaces).await
+        stages::build(spec, extra_ids, self.engine.as_ref(), request, had_namespaces).await
     }
 }
 

@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use protocol::{
-    Access, Cause, Channel, Content, Ending, Failure, Fd, FromInit, FromSetup, Leftovers, Plan, Route, Spec, Step,
-    ToInit, ToSetup,
+    Access, Cause, Channel, Content, Ending, Failure, Fd, FromInit, FromSetup, Leftovers, Plan, Route, Sidecar, Spec,
+    Step, ToInit, ToSetup,
 };
 use rustix::fs::StatxAttributes;
 use sys::{Beneath, Claim};
 
+use super::engine::{Engine, Running};
 use super::identities::Subordinate;
 use super::setup::{Setup, readable};
+use crate::engine::{FromEngine, ToEngine};
 use crate::sandbox::backend::{Built, Ends, Inbound, Inside, Request, Sandbox};
 use crate::sandbox::changes::Changes;
 use crate::sandbox::network::{self, Network};
@@ -28,6 +30,7 @@ struct Jailed {
     firewall: OwnedFd,
     stages: Stages,
     caps_cpus: bool,
+    engine: Option<Running>,
 }
 
 /// Dropping them kills the sandbox, and waits until nothing of it is left.
@@ -41,10 +44,13 @@ struct Stages {
 pub async fn build(
     spec: Spec,
     extra_ids: Option<&Subordinate>,
+    engine: Option<&Engine>,
     request: &Request<'_>,
     had_namespaces: &Cell<bool>,
 ) -> Result<Built, Failure> {
-    let (plan, mut stages) = (request.plan, Stages::spawn(spec, request.streams).await?);
+    let described = engine.map(|engine| engine.describe(spec.route, &spec.plan.caller)).transpose();
+    let (sidecar, running) = described.step("create the Docker engine's sockets")?.unzip();
+    let (plan, mut stages) = (request.plan, Stages::spawn(spec, request.streams, sidecar).await?);
     if let Some(ids) = extra_ids {
         let FromSetup::NeedsIds = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
         ids.grant(&plan.caller, stages.setup.pid())?;
@@ -52,27 +58,33 @@ pub async fn build(
     }
     let FromSetup::Network(sockets) = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
     had_namespaces.set(true);
-    let Network { wiring, probes, firewall, warning } = network::set_up(sockets, request.near_networks).await?;
+    let Network { wiring, probes, firewall, warning, devices } =
+        network::set_up(sockets, request.near_networks).await?;
     stages.tell_init(&ToInit::NetworkReady);
     let FromSetup::Ready { groups, tracer } = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
     readable(stages.init.as_fd()).await?;
     let FromInit::Ready(view) = stages.hear_init()? else { return Err(Failure::out_of_turn()) };
 
     let mut workspace = Beneath::from(view.workspace.0);
-    let inside = Inside {
+    let mut inside = Inside {
         inner_mounts: hold_inner_mounts(&mut workspace, plan),
         workspace,
         scratch: view.scratch.0.into(),
         scratch_path: stages.scratch.path.clone(),
         built_at: SystemTime::now(),
         proc: view.proc.0.into(),
+        engine_proc: None,
         other_kernel: view.other_kernel,
         brokered: None,
         groups,
         skipped: view.skipped,
         tracer,
     };
-    let jailed = Jailed { inside: inside.into(), firewall, stages, caps_cpus: plan.caps.cpus.is_some() };
+    if let Some((engine, running)) = engine.zip(running.as_ref()) {
+        inside.engine_proc = Some(engine.start(running, plan, &inside, &devices).await?);
+    }
+    let jailed =
+        Jailed { engine: running, inside: inside.into(), firewall, stages, caps_cpus: plan.caps.cpus.is_some() };
     Ok(Built { sandbox: Box::new(jailed), wiring, probes, warnings: Vec::from_iter(warning) })
 }
 
@@ -99,7 +111,7 @@ fn interrupted() -> Failure {
 }
 
 impl Stages {
-    async fn spawn(mut spec: Spec, streams: Ends<'_>) -> Result<Self, Failure> {
+    async fn spawn(mut spec: Spec, streams: Ends<'_>, sidecar: Option<Box<Sidecar>>) -> Result<Self, Failure> {
         let mut setup = Setup::spawn(spec.route)?;
         let FromSetup::Started = setup.next().await? else { return Err(Failure::out_of_turn()) };
         let (init, inits_end) = Channel::pair().step("create a socket")?;
@@ -109,7 +121,7 @@ impl Stages {
         spec.plan.scratch.path.clone_from(&scratch.path);
         let stages = Self { setup, init, scratch, leftovers: spec.leftovers() };
         let streams = streams.copy()?;
-        stages.setup.send(&ToSetup::Build { spec: spec.into(), init: Fd(inits_end.into()), streams })?;
+        stages.setup.send(&ToSetup::Build { spec: spec.into(), init: Fd(inits_end.into()), streams, sidecar })?;
         Ok(stages)
     }
 
@@ -144,6 +156,10 @@ impl Drop for Stages {
 }
 
 impl Sandbox for Jailed {
+    fn docker(&self) -> Option<&Channel<ToEngine, FromEngine>> {
+        self.engine.as_ref().map(|engine| &engine.channel)
+    }
+
     fn start(&self) -> Result<(), Failure> {
         // Setup may have died, and the kernel audit with it, before init was tied to it.
         if self.stages.setup.has_ended() {
@@ -163,7 +179,7 @@ impl Sandbox for Jailed {
 
     fn wait(&self) -> Result<Ending, Failure> {
         let FromInit::Ended(ending) = self.stages.hear_init()? else { return Err(Failure::out_of_turn()) };
-        Ok(ending)
+        self.engine.iter().try_fold(ending, |ending, engine| engine.end_with(ending))
     }
 
     fn changes<'a>(&'a self, workspace: &Path, masked: &'a [PathBuf]) -> io::Result<Changes<'a>> {

@@ -107,6 +107,7 @@ async fn build(Request { plan, streams, .. }: Request<'_>) -> Result<Built, Fail
         scratch_path: broker.scratch.path.clone(),
         built_at,
         proc: Beneath::open(Path::new("/proc")).step("open /proc")?,
+        engine_proc: None,
         other_kernel: None,
         brokered: Some(Brokered { pid: broker.process.id(), copied_bytes: bytes, records }),
         groups: Default::default(),

@@ -2,21 +2,26 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::AddressHeaderFlags;
-use rtnetlink::packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::link::{
+    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoVeth, LinkAttribute, LinkMessage,
+};
 use rtnetlink::packet_route::route::{RouteMessage, RouteProtocol, RouteScope, RouteType};
 use rtnetlink::packet_route::rule::RuleAction;
 use rtnetlink::sys::TokioSocket;
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
+use crate::wiring::{ENGINE_V4, OWN_V4, ROUTER_V4};
+
 const LOOPBACK: u32 = 1;
 /// The largest IPv6 datagram fits, so nothing is ever fragmented.
 const LOOPBACK_MTU: u32 = 65_575;
 const ETHERNET: &str = "eth0";
+const TO_ENGINE: &str = "docker0";
 /// The other end of its cable, which gives it a carrier.
 const PEER: &str = "peer0";
 /// Too small for IPv6, so that the peer gets no address or route by itself.
@@ -45,18 +50,39 @@ impl Devices {
         // The kernel numbers the second name first.
         let pair = LinkVeth::new(PEER, ETHERNET).mtu(PEER_MTU).arp(false).up().build();
         self.handle.link().add(pair).execute().await.map_err(to_io)?;
-        let found = pin!(self.handle.link().get().match_name(ETHERNET).execute()).try_next().await.map_err(to_io)?;
-        let index = found.ok_or(io::ErrorKind::NotFound)?.header.index;
-        // The policy closes link-local addresses, so one of its own would be of no use to the tests.
-        let no_link_local = vec![AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)])];
-        let link = || LinkUnspec::new_with_index(index);
-        match self.set(link().append_extra_attribute(LinkAttribute::AfSpecUnspec(no_link_local)).build()).await {
-            Err(error) if means_no_ipv6(&error) => {}
-            set => set?,
-        }
-        self.set(link().arp(false).up().build()).await?;
+        let index = self.without_link_local(ETHERNET).await?;
+        self.set(LinkUnspec::new_with_index(index).arp(false).up().build()).await?;
         self.ethernet = Some(index);
         Ok(())
+    }
+
+    /// The policy closes link-local addresses, so one of its own would be of no use to the tests. Returns its index.
+    async fn without_link_local(&self, device: &str) -> io::Result<u32> {
+        let found = pin!(self.handle.link().get().match_name(device).execute()).try_next().await.map_err(to_io)?;
+        let index = found.ok_or(io::ErrorKind::NotFound)?.header.index;
+        let none = vec![AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)])];
+        let link = LinkUnspec::new_with_index(index).append_extra_attribute(LinkAttribute::AfSpecUnspec(none));
+        match self.set(link.build()).await {
+            Err(error) if !means_no_ipv6(&error) => Err(error),
+            _ => Ok(index),
+        }
+    }
+
+    /// Gives the Docker engine's namespace its only link. What comes by it meets the firewall as the tests' packets do.
+    pub async fn link_to_engine(&self, namespace: BorrowedFd<'_>, routing: OwnedFd) -> io::Result<()> {
+        let peer = LinkUnspec::new_with_name(ETHERNET).setns_by_fd(namespace.as_raw_fd()).build();
+        let pair = LinkVeth::new(TO_ENGINE, ETHERNET).set_info_data(InfoData::Veth(InfoVeth::Peer(peer)));
+        self.handle.link().add(pair.build()).execute().await.map_err(to_io)?;
+        let mut engine = Self::raise(routing).await?;
+        let (ours, theirs) = (self.without_link_local(TO_ENGINE).await?, engine.without_link_local(ETHERNET).await?);
+        self.set(LinkUnspec::new_with_index(ours).up().build()).await?;
+        engine.set(LinkUnspec::new_with_index(theirs).up().build()).await?;
+        engine.ethernet = Some(theirs);
+        engine.add_address(ENGINE_V4.into()).await?;
+        let route = RouteMessageBuilder::<Ipv4Addr>::new;
+        engine.add_route(route().gateway(ROUTER_V4).output_interface(theirs).build()).await?;
+        let back = route().destination_prefix(ENGINE_V4, 32).pref_source(OWN_V4).output_interface(ours);
+        self.add_route(back.table_id(TABLE).scope(RouteScope::Link).build()).await
     }
 
     pub async fn add_address(&self, own: IpAddr) -> io::Result<()> {

@@ -26,6 +26,7 @@ pub struct Network {
     /// Closing it waits for the kernel to settle, which by the end of the run it has.
     pub firewall: OwnedFd,
     pub warning: Option<String>,
+    pub devices: Devices,
 }
 
 /// Traffic to the `near` networks gets a lane of its own. The gateway judges everything, whichever lane it comes by.
@@ -67,6 +68,7 @@ pub async fn set_up(sockets: NetworkSockets, near: &[&str]) -> Result<Network, F
         probes: Probes { diagnostics: diagnostics.0, asker, rendezvous: None },
         firewall: firewall.0,
         warning,
+        devices,
     })
 }
 

@@ -41,6 +41,10 @@ impl Root {
         pivot(&self.folder).step("switch to the sandbox's root").map(|()| Fd(proc.into()))
     }
 
+    pub fn copy(&self) -> io::Result<Fd> {
+        copy_tree(self.folder.as_fd(), mount::OpenTreeFlags::AT_RECURSIVE, mount::MountAttrFlags::empty()).map(Fd)
+    }
+
     /// Covers one of its folders with another.
     pub fn show_instead(&self, shown: &Path, covered: &Path) -> io::Result<()> {
         let copy = copy_mount(&self.folder.folder(relative(shown))?, HARMLESS | READ_ONLY)?;

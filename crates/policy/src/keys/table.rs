@@ -598,6 +598,26 @@ keys!(
             &[FailOn::Warning, FailOn::Error, FailOn::Never]
         )),
     },
+    DockerImages = Declaration {
+        path: "docker.images",
+        about: "Images, by name or as archives, for a Docker engine of the tests' own.",
+        option: Flag {
+            name: "docker-image",
+            value_name: "NAME|FILE.tar",
+            help: "Give the tests a Docker engine of their own, which holds just these images",
+            heading: Some("Backend"),
+            group: Group::Run,
+        },
+        form: List(Text),
+        read: |policy, given| given.list(backend::image).map(|it| policy.docker_images.extend(it)),
+        show: |policy| plain(&policy.docker_images),
+        narrow: Always(|it, own, bound| it.permissions(
+            &mut own.docker_images,
+            &bound.docker_images,
+            String::eq,
+            String::clone
+        )),
+    },
     Backend = Declaration {
         path: "backend",
         about: "The boundary that the tests run behind. Default: auto, which is namespaces where those can be made, else landlock.",
