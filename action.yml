@@ -121,13 +121,17 @@ inputs:
   fail-on:
     description: "The level of finding that fails the step: error (the default), warning or never."
   backend:
-    description: "The boundary that the tests run behind: namespaces, landlock, gvisor or podman. Default: auto, which is namespaces where those can be made, else landlock."
+    description: "The boundary that the tests run behind: namespaces, landlock, gvisor, podman or microvm. Default: auto, which is namespaces where those can be made, else landlock."
   image:
     description: The image that the tests run in, as a name or a .tar file. Without it, they see the runner's system folders.
   docker-image:
     description: Images, by name or as archives, for a Docker engine of the tests' own. One a line.
   runtime:
-    description: For gvisor, the path of runsc. For podman, the OCI runtime.
+    description: For gvisor, the path of runsc. For podman, the OCI runtime. For microvm, QEMU.
+  kernel:
+    description: "For microvm, the guest's kernel. Default: the runner's own."
+  allow-emulation:
+    description: "true lets microvm do without KVM, which is slow and a weaker boundary. Default: false."
   elevate:
     description: "How the sandbox gets its privilege: auto (the default), sudo or never."
   verbose:
@@ -307,6 +311,8 @@ runs:
         CONTAIN_TESTS_INPUT_IMAGE: ${{ inputs.image }}
         CONTAIN_TESTS_INPUT_DOCKER_IMAGE: ${{ inputs.docker-image }}
         CONTAIN_TESTS_INPUT_RUNTIME: ${{ inputs.runtime }}
+        CONTAIN_TESTS_INPUT_KERNEL: ${{ inputs.kernel }}
+        CONTAIN_TESTS_INPUT_ALLOW_EMULATION: ${{ inputs.allow-emulation }}
         CONTAIN_TESTS_INPUT_ELEVATE: ${{ inputs.elevate }}
         CONTAIN_TESTS_INPUT_VERBOSE: ${{ inputs.verbose }}
       run: |

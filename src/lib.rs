@@ -11,6 +11,7 @@ mod engine;
 mod events;
 mod gateway;
 mod github;
+mod guest;
 mod launcher;
 mod report;
 mod run;

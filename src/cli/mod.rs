@@ -21,10 +21,10 @@ use ::scan::worker;
 use clap::{Parser, Subcommand};
 
 use crate::doctor::{examiner, probe};
-use crate::launcher;
 use crate::sandbox::inner;
 use crate::sandbox::network::inbound;
 use crate::trace::{self, OrTrace};
+use crate::{guest, launcher};
 
 /// Run generated tests as an untrusted workload
 #[derive(Parser)]
@@ -72,6 +72,8 @@ pub fn main() -> ExitCode {
         Some(jail::ARGUMENT) => return jail::main(),
         Some(broker::ARGUMENT) => return broker::main(),
         Some(inner::ARGUMENT) => return inner::main(crate::attribution::answer_questions),
+        Some(microvm::host::ARGUMENT) => return microvm::host::main(),
+        Some(guest::ARGUMENT) => return guest::main(crate::attribution::answer_questions),
         Some(launcher::ARGUMENT) => return launcher::main(),
         Some(crate::engine::ARGUMENT) => return crate::engine::main(),
         Some(inbound::ARGUMENT) => return inbound::main(),

@@ -10,6 +10,7 @@ use policy::parse_duration;
 use super::key_options::RunKeys;
 use super::policy_options::PolicyOptions;
 use crate::run::{self, App, Elevate, Endpoint, Program, Request};
+use crate::sandbox::backend::RuntimeOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,9 +37,8 @@ pub struct Options {
     #[arg(long, value_name = "HOW", value_enum, default_value_t, ignore_case = true)]
     elevate: Elevate,
 
-    /// For gvisor, the path of runsc; for podman, the OCI runtime [default: found on the PATH]
-    #[arg(long, value_name = "PROGRAM", help_heading = "Backend")]
-    runtime: Option<PathBuf>,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
 
     /// Start the app under test with this bash script, in the sandbox, and stop it after the command
     #[arg(long, value_name = "SCRIPT", help_heading = "The app", value_parser = script)]

@@ -22,12 +22,14 @@ pub struct TriedBackend {
 }
 
 /// Outside the test network, whose namespace would keep podman from its subordinate ids. The probe is idle, and may reach nothing.
-pub fn try_each(route: Option<Route>) -> Vec<TriedBackend> {
+pub fn try_each(route: Option<Route>, chosen: &[String]) -> Vec<TriedBackend> {
     let fixture = Fixture::new(route, &run::temporary_folders());
     let fixture = fixture.map(|fixture| fixture.with_path(std::env::var_os("PATH")));
     let try_one = |kind: Backend| {
         let backend = kind.to_string();
-        let options = ["--backend", &backend, "--network", "none"];
+        let its_own = chosen.strip_prefix(&[format!("--backend={backend}")]).unwrap_or_default();
+        let mut options = vec!["--backend", &backend, "--network", "none"];
+        options.extend(its_own.iter().map(String::as_str));
         let run = fixture.as_ref().map_err(Clone::clone).and_then(|fixture| fixture.contained("idle", &options));
         let (unavailable, detail) = match run {
             Ok((_, report)) if report.verdict == Verdict::Passed => {

@@ -21,6 +21,9 @@ pub struct Request {
     pub is_thorough: bool,
     pub caller: Caller,
     pub temporary_folders: Vec<PathBuf>,
+    /// For every run, with the `PATH` on which their programs are found.
+    pub options: Vec<String>,
+    pub path: Option<std::ffi::OsString>,
 }
 
 pub fn main() -> ExitCode {
@@ -33,7 +36,11 @@ pub fn main() -> ExitCode {
 fn examine() -> Result<Vec<Check>, Failure> {
     let request: Request = serde_json::from_reader(std::io::stdin()).step("read the request")?;
     let network = request.route.map(|route| test_network::enter(route, &request.caller)).transpose()?;
-    let fixture = Fixture::new(request.route, &request.temporary_folders)?;
+    let mut fixture = Fixture::new(request.route, &request.temporary_folders)?;
+    if !request.options.is_empty() {
+        fixture = fixture.with_path(request.path);
+        fixture.options = request.options;
+    }
     let stand_ins =
         network.map_or_else(StandIns::on_loopback, StandIns::in_test_network).step("start the stand-in servers")?;
     let (_, idle) = fixture.contained("idle", &[])?;

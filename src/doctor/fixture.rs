@@ -34,6 +34,8 @@ pub struct Fixture {
     pub shown: PathBuf,
     /// Where the runs look for a backend's programs. The probe is shown these folders.
     path: Option<OsString>,
+    /// For every run.
+    pub options: Vec<String>,
     /// Should we be killed, the next run removes it as it would a scratch folder.
     folder: Claim,
 }
@@ -50,7 +52,7 @@ impl Fixture {
             let secret = format!("{SECRET_PREFIX}{}", random::hex::<12>());
             let shown = folder.path.join("tools");
             let path = route.is_none().then(|| shown.clone().into());
-            let fixture = Self { route, secret, home, workspace, shown, path, folder };
+            let fixture = Self { route, secret, home, workspace, shown, path, options: Vec::new(), folder };
             fixture.furnish().map(|()| fixture)
         };
         make().map_err(|error| {
@@ -90,11 +92,11 @@ impl Fixture {
         // sudo and AppArmor both know the program by its path.
         let mut command = Command::new(std::env::current_exe().step("find this program's path")?);
         command.args(["run", "--elevate", if self.route == Some(Route::Sudo) { "sudo" } else { "never" }]);
-        command.arg("--out").arg(&out).args(options).arg("--").arg(self.probe());
+        command.arg("--out").arg(&out).args(&self.options).args(options).arg("--").arg(self.probe());
         let printed = self.output(&mut command, task)?;
         let unread = |error| Failure::new(Cause::Other, format!("a run left no report: {error}. {}", printed.trim()));
         let report = report::read(&out).map_err(unread)?;
-        let is_default = !options.contains(&"--backend");
+        let is_default = !options.contains(&"--backend") && self.options.is_empty();
         if report.verdict == Verdict::Error {
             let text = report.error.unwrap_or_default();
             let without_route = if is_default { "landlock" } else { Route::Rootless.name() };

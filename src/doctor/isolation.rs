@@ -145,6 +145,8 @@ fn kernel_audit(report: &Report) -> Check {
     let is_enforced = report.controls.get(&check.control) == Some(&Control::Enforced);
     if !is_enforced && report.backend == Backend::Gvisor.to_string() {
         check.but(Status::Unavailable, "Under gVisor, the runner's kernel does not see the tests' calls.")
+    } else if !is_enforced && report.backend == Backend::MicroVm.to_string() {
+        check.but(Status::Unavailable, "The runner's kernel does not see the calls in a microVM.")
     } else if !is_enforced && report.backend == Backend::Landlock.to_string() {
         check.but(Status::Unavailable, "The observer takes privilege. Isolation is the same without it.")
     } else if !is_enforced {

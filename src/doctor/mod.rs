@@ -30,18 +30,18 @@ use diagnosis::Check;
 pub use diagnosis::Diagnosis;
 use examiner::Request;
 
-/// Tries each route that a run would, and examines the one that it would take.
-pub fn diagnose(elevate: Elevate) -> Diagnosis {
+/// Tries each route that a run would, and examines the one that it would take. `options` choose the backend.
+pub fn diagnose(elevate: Elevate, options: &[String]) -> Diagnosis {
     let mut diagnosis = Diagnosis::default();
     diagnosis.ceiling = Path::new(CEILING_FILE).symlink_metadata().is_ok().then_some(CEILING_FILE);
     let routes = run::routes(elevate);
     for &route in &routes {
         let is_thorough = diagnosis.route.is_none() && diagnosis.error.is_none();
-        let outcome = ask_examiner(Some(route), is_thorough);
+        let outcome = ask_examiner(Some(route), is_thorough, options);
         diagnosis.add_route(route, outcome.as_ref().err());
         match outcome {
             Ok(checks) if is_thorough => {
-                diagnosis.add_checks(Some(route), checks, backends::try_each(Some(route)));
+                diagnosis.add_checks(Some(route), checks, backends::try_each(Some(route), options));
                 diagnosis.docker = Some(docker::try_engine(route));
             }
             // A run goes on to the next route only for lack of privilege.
@@ -51,8 +51,8 @@ pub fn diagnose(elevate: Elevate) -> Diagnosis {
     }
     if diagnosis.route.is_none() && diagnosis.error.is_none() {
         let nothing = "no route to privilege works here, so nothing was proven";
-        match routes.contains(&Route::Rootless).then(|| ask_examiner(None, true)) {
-            Some(Ok(checks)) => diagnosis.add_checks(None, checks, backends::try_each(None)),
+        match (routes.contains(&Route::Rootless) && options.is_empty()).then(|| ask_examiner(None, true, options)) {
+            Some(Ok(checks)) => diagnosis.add_checks(None, checks, backends::try_each(None, options)),
             Some(Err(failure)) => diagnosis.error = Some(format!("{nothing}. With none: {failure}")),
             None => diagnosis.error = Some(nothing.into()),
         }
@@ -60,9 +60,10 @@ pub fn diagnose(elevate: Elevate) -> Diagnosis {
     diagnosis
 }
 
-fn ask_examiner(route: Option<Route>, is_thorough: bool) -> Result<Vec<Check>, Failure> {
-    let request =
-        Request { route, is_thorough, caller: sandbox::current_caller(), temporary_folders: run::temporary_folders() };
+fn ask_examiner(route: Option<Route>, is_thorough: bool, options: &[String]) -> Result<Vec<Check>, Failure> {
+    let (caller, temporary_folders) = (sandbox::current_caller(), run::temporary_folders());
+    let (options, path) = (options.to_vec(), std::env::var_os("PATH"));
+    let request = Request { route, is_thorough, caller, temporary_folders, options, path };
     let request = serde_json::to_vec(&request).step("describe the temporary folders")?;
     // It gets none of our signals, so it cleans up even if we are killed.
     let mut command = sandbox::this_program(route.unwrap_or(Route::Rootless), examiner::ARGUMENT)?;

@@ -30,7 +30,8 @@ use crate::wiring::Wiring;
 use dial::Dialler;
 pub use drain::LONGEST_DRAIN;
 use drain::{Deliveries, Delivery};
-use entrance::{Entrance, Relays, Replies};
+use entrance::Relays;
+pub use entrance::{Entrance, Packets, Replies, Services};
 pub use http::{Authority, Deck, Setup as HttpSetup};
 use judge::Judge;
 pub use judge::background::is_background_call;
@@ -107,12 +108,12 @@ impl Gateway {
     }
 
     /// Call this last. It returns how many attempts a flood kept from being judged or relayed; none of those left the
-    /// sandbox.
-    pub fn finish(&self) -> u64 {
+    /// sandbox. It takes what a guest has dropped, of the same two kinds as an entrance.
+    pub fn finish(&self, [near, far]: [u64; 2]) -> u64 {
         self.dns.report_unused_lookups();
         self.http.iter().for_each(|http| http.finish());
         let [within_preset, elsewhere] = self.entrance.dropped();
-        self.judge.finish(within_preset, elsewhere)
+        self.judge.finish(within_preset + near.min(u32::MAX.into()), elsewhere + far.min(u32::MAX.into()))
     }
 }
 

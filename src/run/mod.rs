@@ -72,7 +72,7 @@ pub struct Request {
     pub app: App,
     pub workspace: Option<PathBuf>,
     pub elevate: Elevate,
-    pub runtime: Option<PathBuf>,
+    pub runtime: crate::sandbox::backend::RuntimeOptions,
     pub load_policy: LoadPolicy,
 }
 
@@ -183,8 +183,7 @@ impl Run {
             secrets: &search,
             redactor: &self.redactor,
         };
-        let mut prepared =
-            prepare::prepare(facts, environment, request.program, request.runtime.as_deref(), request.elevate)?;
+        let mut prepared = prepare::prepare(facts, environment, request.program, &request.runtime, request.elevate)?;
         self.report.removed_variables.clone_from(&prepared.environment.removed);
         self.report.hidden_files = sweep::listed(&prepared.hidden_files);
         self.redactor = prepared.redactor.clone();

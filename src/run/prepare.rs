@@ -68,7 +68,7 @@ pub fn prepare(
     facts: Facts<'_>,
     mut environment: Environment,
     program: Program,
-    runtime: Option<&Path>,
+    runtime: &backend::RuntimeOptions,
     elevate: Elevate,
 ) -> Result<Prepared, Failure> {
     let Facts { outer, places, policy, set, .. } = facts;

@@ -239,7 +239,7 @@ async fn run(
         resets.finish(&mut waiter.run).await;
     }
     waiter.until_delivered(&gateway, exposed).await;
-    waiter.run.packets_unhandled = gateway.finish();
+    waiter.run.packets_unhandled = gateway.finish(waiter.run.ending.as_ref().map_or([0; 2], |it| it.packets_dropped));
     waiter.run.outcomes = attribution.finish();
     waiter.until_the_output_ends(stream_count).await;
     if let Some(app) = app {

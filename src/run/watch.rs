@@ -76,10 +76,10 @@ impl Watcher {
     fn look(&mut self, ending: Option<&Ending>) {
         let Budget { cpu_time, disk, ref caps, .. } = self.budget;
         let mut reading = meter::read(&self.inside, cpu_time.is_some());
-        let mut out_of_memory = reading.killed_for_memory;
+        let mut out_of_memory = reading.killed_for_memory || ending.is_some_and(|ending| ending.ran_out_of_memory);
         if self.inside.groups.memory.is_none() && reading.memory > caps.memory.value {
             reading.memory = meter::proportional_memory(&self.inside);
-            out_of_memory = reading.memory > caps.memory.value;
+            out_of_memory |= reading.memory > caps.memory.value;
         }
         let (largest_process, reaped_time) = ending.map(|end| (end.largest_process, end.cpu_time)).unwrap_or_default();
         self.used.memory = self.used.memory.max(reading.memory).max(largest_process);

@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 
 use super::changes::Changes;
 use super::image::Image;
-use super::jail::{Engine, Jail, Podman, Runsc};
+use super::jail::{Engine, Jail, MicroVm, Podman, Runsc};
 use super::landlock::Landlock;
 use super::programs::Search;
 use crate::engine::{FromEngine, ToEngine};
@@ -157,21 +157,42 @@ impl Inside {
     }
 }
 
+// No policy has keys for these, since a pull request could then name what runs outside the sandbox.
+#[derive(clap::Args)]
+pub struct RuntimeOptions {
+    /// For gvisor, the path of runsc; for podman, the OCI runtime; for microvm, QEMU [default: found on the PATH]
+    #[arg(long, value_name = "PROGRAM", help_heading = "Backend")]
+    pub runtime: Option<PathBuf>,
+
+    /// For microvm, the guest's kernel, whose modules are in lib/modules/VERSION beside its boot folder [default: the
+    /// runner's own]
+    #[arg(long, value_name = "FILE", help_heading = "Backend")]
+    pub kernel: Option<PathBuf>,
+
+    /// For microvm, emulate the machine if KVM cannot be used, which is slow and a weaker boundary
+    #[arg(long, help_heading = "Backend")]
+    pub allow_emulation: bool,
+}
+
 /// What choosing a backend depends on, besides the policy.
 pub struct Machine<'a> {
     pub caller: &'a Caller,
     /// In the order in which to try them.
     pub routes: Vec<Route>,
     pub parent_groups: Groups,
-    /// The program that `--runtime` gives.
-    pub runtime: Option<&'a Path>,
+    pub runtime: &'a RuntimeOptions,
     pub search: Search<'a>,
     pub workspace: &'a Path,
     pub engine: Option<Engine>,
 }
 
 pub fn find(policy: &Policy, machine: Machine<'_>) -> Result<Box<dyn Backend>, Failure> {
-    let Machine { caller, routes, parent_groups, runtime, search, workspace, engine } = machine;
+    let Machine { caller, routes, parent_groups, runtime: options, search, workspace, engine } = machine;
+    let runtime = options.runtime.as_deref();
+    if *policy.backend != policy::Backend::MicroVm && (options.kernel.is_some() || options.allow_emulation) {
+        let text = format!("--kernel and --allow-emulation are for --backend microvm, not {}", *policy.backend);
+        return Err(Failure::new(Cause::Other, text));
+    }
     let jail = Jail::new(routes, parent_groups).with_engine(engine);
     tracing::debug!("the backend is {}, from {}", *policy.backend, policy.backend.origin);
     let jail = match (*policy.backend, runtime) {
@@ -179,9 +200,14 @@ pub fn find(policy: &Policy, machine: Machine<'_>) -> Result<Box<dyn Backend>, F
         (policy::Backend::Namespaces, None) => jail,
         (policy::Backend::Landlock, None) => return Ok(Box::new(Landlock)),
         (policy::Backend::Auto | policy::Backend::Namespaces | policy::Backend::Landlock, Some(_)) => {
-            let text =
-                format!("--runtime: the {} backend uses none; choose gvisor or podman with --backend", *policy.backend);
+            let text = format!(
+                "--runtime: the {} backend uses none; choose gvisor, podman or microvm with --backend",
+                *policy.backend
+            );
             return Err(Failure::new(Cause::Other, text));
+        }
+        (policy::Backend::MicroVm, _) => {
+            jail.with_runtime(MicroVm::find(options, policy.network.preset.ranges(), &search)?)
         }
         (policy::Backend::Gvisor, _) => jail.with_runtime(Runsc::find(runtime, &search)?),
         (policy::Backend::Podman, _) => jail.with_runtime(Podman::find(runtime, caller, &search)?),

@@ -115,6 +115,7 @@ def test_doctor_lists_the_backends_that_work(job):
         "gvisor": False,
         "podman": True,
         "landlock": True,
+        "microvm": False,
     }
     assert [found[name]["images"] for name in ("namespaces", "gvisor", "podman")] == [True, None, True]
     assert run.code == 0 and "apt-get install runsc" in found["gvisor"]["detail"]

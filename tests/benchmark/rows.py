@@ -15,6 +15,7 @@ from benchmark.table import CPU_TIME, MILLISECONDS, PEAK_MEMORY, Figure, Table
 from compatibility.catalog import FLASK
 from harness import PUBLIC, SECRET, bank
 from harness.databases import Postgres
+from harness.microvm import MICROVM
 
 LOOPBACK = "127.0.0.1"
 
@@ -192,6 +193,14 @@ def test_findings(job, table):
 def test_report(job, table):
     for sample in tenfold(job, table, "tests in a JUnit report", 20_000, partial(workloads.junit_report, job), 1):
         assert sum(report_of(sample)["tests"].values()) == 200_000
+
+
+def test_microvm(job, table):
+    """Emulated, since the lab's user has no KVM on most machines."""
+    microvm = contained(["true"], *MICROVM, "--allow-emulation", name="microvm")
+    default, booted = in_turn(job, [contained(["true"], name="namespaces"), microvm], 3)
+    how = "emulated" if "was emulated" in json.dumps(report_of(booted.samples[0])) else "KVM"
+    table.add(f"Start to exit, `--backend microvm`, {how}", MILLISECONDS, booted, default)
 
 
 def test_backends(job, table):

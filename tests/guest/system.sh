@@ -22,6 +22,8 @@ printf '#!/bin/bash\nexec -a modprobe %q -C /dev/null -d %q "$@"\n' "$kit/bin/km
 chmod +x /run/guest/modprobe
 echo /run/guest/modprobe >/proc/sys/kernel/modprobe
 
+if grep -qw svm /proc/cpuinfo; then /run/guest/modprobe kvm_amd && chmod 666 /dev/kvm; fi
+
 # The runner is a service: a leaf under a slice that passes the controllers down.
 mount -t cgroup2 -o nsdelegate,memory_recursiveprot cgroup2 /sys/fs/cgroup
 slice=/sys/fs/cgroup/system.slice

@@ -24,6 +24,8 @@ pub use init::start_in_runtime;
 pub use monitor::kernel_name;
 pub use reaper::{Census, SETTLING, programs, with_usage};
 pub use setup::main;
+pub use sockets::open as open_sockets;
+pub use view::kernel_folders;
 
 /// The only argument of a setup stage.
 pub const ARGUMENT: &str = "__setup";

@@ -19,17 +19,19 @@ pub enum Backend {
     Gvisor,
     Podman,
     Landlock,
+    MicroVm,
 }
 
 impl Backend {
-    pub const ALL: [Self; 5] = [Self::Auto, Self::Namespaces, Self::Gvisor, Self::Podman, Self::Landlock];
+    pub const ALL: [Self; 6] =
+        [Self::Auto, Self::Namespaces, Self::Gvisor, Self::Podman, Self::Landlock, Self::MicroVm];
 
     pub fn first_choice(self) -> Self {
         if self == Self::Auto { Self::Namespaces } else { self }
     }
 
     pub fn runs_images(self) -> bool {
-        matches!(self, Self::Auto | Self::Namespaces | Self::Gvisor | Self::Podman)
+        matches!(self, Self::Auto | Self::Namespaces | Self::Gvisor | Self::Podman | Self::MicroVm)
     }
 
     /// Whether it never contains less than `other` does.
@@ -38,7 +40,7 @@ impl Backend {
             Self::Landlock => true,
             Self::Auto => self != Self::Landlock,
             Self::Namespaces => !matches!(self, Self::Auto | Self::Landlock),
-            Self::Gvisor | Self::Podman => self == other,
+            Self::Gvisor | Self::Podman | Self::MicroVm => self == other,
         }
     }
 }
@@ -51,6 +53,7 @@ impl fmt::Display for Backend {
             Self::Namespaces => "namespaces",
             Self::Gvisor => "gvisor",
             Self::Podman => "podman",
+            Self::MicroVm => "microvm",
         })
     }
 }

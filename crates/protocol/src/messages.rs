@@ -152,6 +152,10 @@ pub struct Ending {
     pub largest_process: u64,
     /// Set where the cap on processes is counted inside.
     pub had_too_many_threads: bool,
+    /// Set where a guest's kernel holds the cap on memory.
+    pub ran_out_of_memory: bool,
+    /// The packets that a guest's kernel dropped: of those that the preset allows, and of the others.
+    pub packets_dropped: [u64; 2],
     /// What to say of a runtime that died under the command, unless a cap explains it.
     pub lost: Option<String>,
 }

@@ -8,6 +8,7 @@ pub mod bpf_assembler;
 pub mod bpf_record;
 pub mod bpf_ring;
 mod claim;
+pub mod clock;
 pub mod ipc;
 pub mod libraries;
 pub mod mounts;

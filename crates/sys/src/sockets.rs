@@ -15,6 +15,14 @@ pub fn watch(socket: std::os::fd::OwnedFd) -> io::Result<tokio::io::unix::AsyncF
     Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(socket, tokio::io::Interest::READABLE) }?)
 }
 
+/// Lets the event loop say when it is readable and when writable.
+#[cfg(feature = "tokio")]
+pub fn watch_both_ways(socket: std::os::fd::OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<std::os::fd::OwnedFd>> {
+    let both = tokio::io::Interest::READABLE | tokio::io::Interest::WRITABLE;
+    // SAFETY: as above.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(socket, both) }?)
+}
+
 /// How many packets the kernel has dropped because this socket's buffer was full.
 pub fn dropped(socket: impl AsFd) -> u32 {
     let mut counters = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];

@@ -17,6 +17,7 @@ use super::judge::Judge;
 use super::{Flow, dns, tcp, udp};
 use crate::trace::OrTrace;
 use crate::wiring::Wiring;
+pub use packets::{Packets, Services};
 
 /// A client that gave up meanwhile never completes the handshake.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);

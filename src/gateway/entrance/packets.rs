@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
 
+use futures_util::future::LocalBoxFuture;
 use rustix::net::{RecvFlags, SocketFlags};
 use sys::queue;
 use sys::sockets::{self, Diverted, watch};
@@ -26,20 +27,55 @@ use crate::wiring::{self, MARK_RELAY};
 /// Past it, a repeated SYN counts as a new attempt.
 const MOST_UNANSWERED: usize = 1024;
 
-enum Pending {
+/// Where the traffic goes: to the relays, or out of a microVM.
+pub trait Services: 'static {
+    type Opened: 'static;
+
+    /// The errors are the client's, and `TimedOut` means silence.
+    fn open(&self, flow: Flow) -> io::Result<LocalBoxFuture<'static, io::Result<Self::Opened>>>;
+
+    fn serve(&self, client: std::net::TcpStream, from: SocketAddr, opened: Self::Opened) -> io::Result<()>;
+
+    fn take_datagram(&self, flow: Flow, payload: &[u8]);
+
+    fn count_unreadable(&self) {}
+}
+
+impl Services for Relays {
+    type Opened = Opened;
+
+    fn open(&self, flow: Flow) -> io::Result<LocalBoxFuture<'static, io::Result<Opened>>> {
+        Ok(Box::pin(self.tcp.open(flow)?))
+    }
+
+    fn serve(&self, client: std::net::TcpStream, from: SocketAddr, opened: Opened) -> io::Result<()> {
+        spawn_local(self.tcp.serve(TcpStream::from_std(client)?, from, opened));
+        Ok(())
+    }
+
+    fn take_datagram(&self, flow: Flow, payload: &[u8]) {
+        self.udp.take(flow, payload);
+    }
+
+    fn count_unreadable(&self) {
+        self.judge.count_overflow("TCP", "a SYN that cannot be read");
+    }
+}
+
+enum Pending<Opened> {
     Dialling,
     Released(Opened, Instant),
 }
 
-pub struct Packets {
-    pub(super) relays: Relays,
+pub struct Packets<S: Services> {
+    pub(super) relays: S,
     injector: Rc<Injector>,
     queues: [AsyncFd<OwnedFd>; 2],
     datagrams: [AsyncFd<OwnedFd>; 3],
     listener: AsyncFd<OwnedFd>,
     /// For one datagram at a time.
     buffer: RefCell<Vec<u8>>,
-    pending: RefCell<HashMap<Flow, Pending>>,
+    pending: RefCell<HashMap<Flow, Pending<S::Opened>>>,
     /// The latest SYNs that got no answer, and that the kernel will therefore repeat.
     unanswered: RefCell<VecDeque<Syn>>,
 }
@@ -52,7 +88,7 @@ struct Held {
     syn: Syn,
 }
 
-impl Entrance for Packets {
+impl<S: Services> Entrance for Packets<S> {
     fn serve(self: Rc<Self>) {
         for lane in 0..self.queues.len() {
             let it = self.clone();
@@ -78,8 +114,8 @@ impl Entrance for Packets {
     }
 }
 
-impl Packets {
-    pub fn new(sockets: wiring::Packets, relays: impl FnOnce(Rc<dyn Replies>) -> Relays) -> io::Result<Self> {
+impl<S: Services> Packets<S> {
+    pub fn new(sockets: wiring::Packets, relays: impl FnOnce(Rc<dyn Replies>) -> S) -> io::Result<Self> {
         let wiring::Packets { queues: [near_syns, far_syns], datagrams: [near, far, dns], listener, raw_v4, raw_v6 } =
             sockets;
         // Accepted sockets inherit this.
@@ -97,10 +133,14 @@ impl Packets {
         })
     }
 
+    pub fn replies(&self) -> Rc<dyn Replies> {
+        self.injector.clone()
+    }
+
     fn take_datagram(&self, lane: usize) -> io::Result<()> {
         let mut buffer = self.buffer.borrow_mut();
         let Diverted { length, from, to } = sockets::receive_diverted(&self.datagrams[lane], &mut buffer)?;
-        self.relays.udp.take(Flow { from, to }, &buffer[..length]);
+        self.relays.take_datagram(Flow { from, to }, &buffer[..length]);
         Ok(())
     }
 
@@ -111,7 +151,7 @@ impl Packets {
             match Syn::parse(packet) {
                 Some(syn) => self.decide(Held { lane, id, syn }),
                 None => {
-                    self.relays.judge.count_overflow("TCP", "a SYN that cannot be read");
+                    self.relays.count_unreadable();
                     self.verdict(lane, id, None);
                 }
             }
@@ -132,7 +172,7 @@ impl Packets {
             None if self.unanswered.borrow().contains(&held.syn) => return self.verdict(held.lane, held.id, None),
             None => {}
         }
-        let opening = match self.relays.tcp.open(flow) {
+        let opening = match self.relays.open(flow) {
             Ok(opening) => opening,
             Err(error) => return self.pass_on(held, &error),
         };
@@ -167,7 +207,7 @@ impl Packets {
         }
     }
 
-    fn release(self: &Rc<Self>, held: Held, opened: Opened) {
+    fn release(self: &Rc<Self>, held: Held, opened: S::Opened) {
         let flow = held.syn.flow;
         self.pending.borrow_mut().insert(flow, Pending::Released(opened, Instant::now()));
         self.verdict(held.lane, held.id, Some(MARK_RELAY));
@@ -195,7 +235,7 @@ impl Packets {
         let from = from.and_then(|from| from.try_into().ok()).ok_or(io::ErrorKind::InvalidData)?;
         let flow = Flow { from: plain(from), to: plain(client.local_addr()?) };
         if let Some(Pending::Released(opened, _)) = self.pending.borrow_mut().remove(&flow) {
-            spawn_local(self.relays.tcp.serve(TcpStream::from_std(client)?, flow.from, opened));
+            self.relays.serve(client, flow.from, opened)?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod engine;
 mod gvisor;
 mod identities;
 pub mod inner;
+mod microvm;
 mod own_program;
 mod podman;
 mod setup;
@@ -16,15 +17,17 @@ mod stages;
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 use protocol::{Cause, Content, Failure, Groups, Mount, Plan, Route, Spec, Step};
 
-use super::backend::{Backend, Built, Request};
+use super::backend::{Backend, Built, Inbound, Request};
 use super::image::Image;
 pub use engine::Engine;
 pub use gvisor::Runsc;
 use identities::Subordinate;
+pub use microvm::MicroVm;
 pub use own_program::OwnProgram;
 pub use podman::Podman;
 pub use setup::{readable, this_program};
@@ -44,6 +47,16 @@ pub trait Runtime {
 
     fn can_pass_a_terminal(&self) -> bool {
         true
+    }
+
+    /// A sentence for the report.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+
+    /// Makes the way to the tests' servers out of the way into the sandbox's network.
+    fn lead_inward(&self) -> fn(Rc<dyn Inbound>) -> Rc<dyn Inbound> {
+        std::convert::identity
     }
 
     /// The ids that it needs besides the caller's. Only the rootless route has to ask for them.
@@ -137,7 +150,7 @@ impl Jail {
             spec.plan.mounts.extend(program.mounts());
             spec.runtime = Some(protocol::Runtime { needs_extra_ids: extra_ids.is_some(), ..described });
         }
-        stages::build(spec, extra_ids, self.engine.as_ref(), request, had_namespaces).await
+        stages::build(spec, self.runtime.as_deref(), extra_ids, self.engine.as_ref(), request, had_namespaces).await
     }
 }
 

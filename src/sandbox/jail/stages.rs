@@ -31,6 +31,7 @@ struct Jailed {
     stages: Stages,
     caps_cpus: bool,
     engine: Option<Running>,
+    lead_inward: fn(Rc<dyn Inbound>) -> Rc<dyn Inbound>,
 }
 
 /// Dropping them kills the sandbox, and waits until nothing of it is left.
@@ -43,6 +44,7 @@ struct Stages {
 
 pub async fn build(
     spec: Spec,
+    runtime: Option<&dyn super::Runtime>,
     extra_ids: Option<&Subordinate>,
     engine: Option<&Engine>,
     request: &Request<'_>,
@@ -83,9 +85,10 @@ pub async fn build(
     if let Some((engine, running)) = engine.zip(running.as_ref()) {
         inside.engine_proc = Some(engine.start(running, plan, &inside, &devices).await?);
     }
-    let jailed =
-        Jailed { engine: running, inside: inside.into(), firewall, stages, caps_cpus: plan.caps.cpus.is_some() };
-    Ok(Built { sandbox: Box::new(jailed), wiring, probes, warnings: Vec::from_iter(warning) })
+    let lead_inward = runtime.map_or(std::convert::identity as _, |runtime| runtime.lead_inward());
+    let warnings = warning.into_iter().chain(runtime.and_then(|runtime| runtime.warning())).collect();
+    let jailed = Jailed { engine: running, inside: inside.into(), firewall, stages, caps_cpus: plan.caps.cpus.is_some(), lead_inward };
+    Ok(Built { sandbox: Box::new(jailed), wiring, probes, warnings })
 }
 
 /// Mounts come apart when the sandbox ends, so each needs a descriptor of its own.
@@ -205,6 +208,6 @@ impl Sandbox for Jailed {
     }
 
     fn inbound(&self) -> Result<Rc<dyn Inbound>, Failure> {
-        Ok(Rc::new(network::inbound::Helper::start(self.firewall.as_fd())?))
+        Ok((self.lead_inward)(Rc::new(network::inbound::Helper::start(self.firewall.as_fd())?)))
     }
 }

@@ -624,8 +624,8 @@ keys!(
         option: Flag {
             name: "backend",
             value_name: "NAME",
-            help: "The boundary that the tests run behind: namespaces, gvisor, podman, landlock, or auto for \
-                namespaces where those can be made and else landlock [default: auto]",
+            help: "The boundary that the tests run behind: namespaces, gvisor, podman, landlock, microvm, or auto \
+                for namespaces where those can be made and else landlock [default: auto]",
             heading: Some("Backend"),
             group: Group::Run,
         },
