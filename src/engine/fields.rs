@@ -143,6 +143,10 @@ impl Shape {
             (Plain, _) if is_scalar(value) => Ok(value.clone()),
             (Among(_), _) if is_empty(value) => Ok(Value::Null),
             (Among(words), Value::String(text)) if is_among(text, words) => Ok(value.clone()),
+            // Docker takes a capability in any case.
+            (Among(CAPABILITIES), Value::String(text)) if is_among(&text.to_ascii_uppercase(), CAPABILITIES) => {
+                Ok(text.to_ascii_uppercase().into())
+            }
             (Among(_), Value::String(text)) => Err(Refusal::Setting(format!("{name}={text}"))),
             (Among(_), Value::Array(items)) => items.iter().map(|item| self.rebuild(name, item)).collect(),
             (List(shape), Value::Array(items)) => items.iter().map(|item| shape.rebuild(name, item)).collect(),
@@ -183,7 +187,7 @@ mod tests {
     #[test]
     fn only_listed_fields_come_out_and_under_their_own_spelling() {
         let sent = json!({"image": "a", "Binds": ["/:/x"], "ExposedPorts": {"80/tcp": {"x": 1}}, "Entrypoint": [""],
-            "hostconfig": {"Privileged": false, "Devices": [], "Memory": 5, "capadd": ["CHOWN"]}});
+            "hostconfig": {"Privileged": false, "Devices": [], "Memory": 5, "capadd": ["chown"]}});
         let rebuilt = json!({"Image": "a", "ExposedPorts": {"80/tcp": {}}, "Entrypoint": [""],
             "HostConfig": {"CapAdd": ["CHOWN"]}});
         assert_eq!(CONTAINER.rebuild("", &sent), Ok(rebuilt));

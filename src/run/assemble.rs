@@ -65,7 +65,11 @@ pub fn assemble(
     finished.cancelled_by = finished.cancelled_by.or(signals::take());
     let output = String::from_utf8_lossy(&tails.join(&b'\n')).into_owned();
     let has_failed = finished.ending.as_ref().is_some_and(|ending| ending.status != 0);
-    if has_failed && policy.docker_images.is_empty() && !recorder.has_finding(Rule::DockerDenied) {
+    if has_failed
+        && policy.docker_images.is_empty()
+        && policy.files.sockets.is_empty()
+        && !recorder.has_finding(Rule::DockerDenied)
+    {
         docker::missed_in(&output).into_iter().for_each(|finding| recorder.finding(finding));
     }
     let written = close_the_record(report, context, prepared, finished, results);

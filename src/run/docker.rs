@@ -86,6 +86,9 @@ fn finding(refusal: &Refusal, by: Culprit, recorder: &Recorder) -> Finding {
         Refusal::Image(_) | Refusal::Call(_) => {
             finding.with_fix("Build or pull images in an earlier step, and name them in docker.images.")
         }
+        Refusal::Mount(path) if path.ends_with("docker.sock") => {
+            finding.with_fix("Mount the socket that DOCKER_HOST names.")
+        }
         Refusal::Mount(_) => finding.with_fix("Mount a path in the workspace or under TMPDIR, or one from files.read."),
         Refusal::Setting(_) => {
             finding.with_fix("Leave it out, or start this container before the tests, with the job's `services:`.")

@@ -106,6 +106,12 @@ def test_a_ceiling_requires_its_backend(job, ceiling):
         assert_refused(job.contain(ANNOUNCE, "--backend", name), "which requires gvisor")
 
 
+def test_a_ceilings_backend_rules_out_an_image_that_it_does_not_name(job, ceiling):
+    ceiling("backend: namespaces\n")
+    job.policy("version: 1\nimage: private:1\n")
+    assert_refused(job.contain(ANNOUNCE), "image", "/etc/contain-tests/policy.yml")
+
+
 def test_doctor_lists_the_backends_that_work(job):
     broken = program(job, "exit 1")
     run = job.tool("doctor", "--format", "json", env={"PATH": broken.parent})

@@ -25,8 +25,6 @@ type Supervisor = Channel<FromBroker, ToBroker>;
 
 /// After so many stops in a row it listens to the supervisor and the gateway.
 const MOST_STOPS_IN_A_ROW: usize = 64;
-/// Stops come in bursts, and waking up takes longer than most of them.
-const AWAKE: Duration = Duration::from_micros(200);
 const WHILE_KILLING: Duration = Duration::from_millis(50);
 
 pub fn main() -> ExitCode {
@@ -132,14 +130,9 @@ impl Broker {
 
     /// Says whether more stops may wait. Nothing, once no process is left.
     fn attend(&mut self) -> io::Result<Option<bool>> {
-        let (mut stops, mut last) = (0, Instant::now());
-        while stops < MOST_STOPS_IN_A_ROW {
+        for _ in 0..MOST_STOPS_IN_A_ROW {
             match sys::ptrace::next_stop() {
-                Ok(Some((thread, stop))) => {
-                    self.threads.attend(thread, stop);
-                    (stops, last) = (stops + 1, Instant::now());
-                }
-                Ok(None) if stops > 0 && last.elapsed() < AWAKE && std::path::Path::new("/tmp/spin").exists() => std::thread::yield_now(),
+                Ok(Some((thread, stop))) => self.threads.attend(thread, stop),
                 Ok(None) => return Ok(Some(false)),
                 Err(error) if error.raw_os_error() == Some(libc::ECHILD) => return Ok(None),
                 Err(error) => return Err(error),

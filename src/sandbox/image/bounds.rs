@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use policy::format_size;
@@ -47,7 +48,7 @@ pub fn too_large() -> io::Error {
 /// Nothing of it outlasts the process.
 pub fn unnamed_file(folder: &Path) -> io::Result<File> {
     let path = folder.join(format!("unnamed-{}", sys::random::hex::<8>()));
-    let file = File::create_new(&path)?;
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
     std::fs::remove_file(path).map(|()| file)
 }
 

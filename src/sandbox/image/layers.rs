@@ -46,6 +46,32 @@ pub fn unpack(archive: &Archive, layers: &[Layer], folder: &Path) -> io::Result<
     remove(&tree.root, RESERVED.as_ref()).map(|()| tree.room.used)
 }
 
+/// For an image that another program unpacks: whether that stays within the same limits.
+pub fn check_size(archive: &Archive, layers: &[Layer], room: &mut Room) -> io::Result<()> {
+    for layer in layers {
+        let allowance = Allowance::new();
+        for entry in tar::Archive::new(allowance.meter(decompressed(archive, &layer.member)?)).entries()? {
+            let entry = entry?;
+            room.take(entry.size().saturating_add(BLOCK))?;
+            allowance.renew(stored_size(&entry)?);
+        }
+    }
+    Ok(())
+}
+
+fn decompressed<'a>(archive: &'a Archive, member: &str) -> io::Result<Box<dyn Read + 'a>> {
+    let mut stored = BufReader::with_capacity(1 << 16, archive.member(member)?);
+    Ok(match is_gzip(&mut stored)? {
+        true => Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(stored))),
+        false => Box::new(stored),
+    })
+}
+
+/// A sparse file's holes are not in the archive.
+fn stored_size(entry: &Entry<'_, impl Read>) -> io::Result<u64> {
+    if entry.header().entry_type().is_gnu_sparse() { entry.header().entry_size() } else { Ok(entry.size()) }
+}
+
 struct Tree {
     root: Beneath,
     room: Room,
@@ -70,12 +96,7 @@ impl Tree {
         {
             return Err(mismatch(member));
         }
-        let mut stored = BufReader::with_capacity(1 << 16, archive.member(member)?);
-        let plain: Box<dyn Read> = match is_gzip(&mut stored)? {
-            true => Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(stored))),
-            false => Box::new(stored),
-        };
-        let mut input = Hashing::new(plain);
+        let mut input = Hashing::new(decompressed(archive, member)?);
         self.add_layer(&mut input)?;
         if input.finish() == content { Ok(()) } else { Err(mismatch(member)) }
     }
@@ -88,8 +109,8 @@ impl Tree {
             let mut entry = entry?;
             let headers = entry.raw_file_position().saturating_sub(position);
             self.count(entry.size().saturating_add(headers.max(BLOCK)))?;
-            position = entry.raw_file_position() + entry.size();
-            allowance.renew(entry.size());
+            position = entry.raw_file_position() + stored_size(&entry)?;
+            allowance.renew(stored_size(&entry)?);
             let path = inside(&entry.path()?)?;
             self.add(&path, &mut entry).map_err(|error| io::Error::other(format!("{path:?}: {error}")))?;
         }

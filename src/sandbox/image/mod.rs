@@ -109,6 +109,14 @@ fn cached(source: &str, search: &Search<'_>, make: impl FnOnce(&Path) -> io::Res
     Ok(Image { variables: description.variables, layers: vec![files], _lock: Some(lock) })
 }
 
+/// The id of an archive's first image, for an engine that is to load it all onto the disk of `folder`.
+pub fn vet(file: &File, folder: &Path) -> io::Result<String> {
+    let (archive, mut room) = (Archive::read(file, folder)?, bounds::Room::in_folder(folder)?);
+    let images = archive.images()?;
+    images.iter().try_for_each(|image| layers::check_size(&archive, &image.layers, &mut room))?;
+    Ok(images.into_iter().next().map(|image| image.id).unwrap_or_default())
+}
+
 fn unpack(file: &File, files: &Path) -> io::Result<Description> {
     let archive = Archive::read(file, files)?;
     match <[_; 1]>::try_from(archive.images()?) {

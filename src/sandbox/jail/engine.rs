@@ -17,8 +17,8 @@ use super::identities::Subordinate;
 use super::setup::readable;
 use crate::engine::{self, FromEngine, Image, Order, ToEngine};
 use crate::sandbox::backend::Inside;
-use crate::sandbox::image::archive::{self, Archive};
 use crate::sandbox::image::docker::Docker;
+use crate::sandbox::image::{self, archive};
 use crate::sandbox::network::Devices;
 use crate::sandbox::programs::Search;
 use crate::trace::OrTrace;
@@ -35,6 +35,7 @@ const SPARE_IDS: (u32, u32) = (0x6fff_0000, 0x1_0000);
 /// Where the tests see the folder with the socket, and its name in the scratch folder.
 const SOCKET_FOLDER: (&str, &str) = ("/.contain-tests/docker", "docker");
 const SOCKET: &str = "docker.sock";
+const LONGEST_LOAD: Duration = Duration::from_secs(900);
 const STORE: &str = "docker-store";
 const FIRST_OPEN_PORT: &str = "ipv4/ip_unprivileged_port_start";
 
@@ -135,7 +136,9 @@ impl Engine {
         for (_, archive) in &self.images {
             Fd::copy(archive).and_then(|archive| archives.send(&archive)).or_trace("pass an image");
         }
-        let FromEngine::Ready = running.next().await? else { return Err(Failure::out_of_turn()) };
+        let loaded = tokio::time::timeout(LONGEST_LOAD, running.next()).await;
+        let too_slow = |_| Failure::new(Cause::Other, format!("Docker did not load the images in {LONGEST_LOAD:?}"));
+        let FromEngine::Ready = loaded.map_err(too_slow)?? else { return Err(Failure::out_of_turn()) };
         tracing::debug!("the Docker engine is ready");
         Ok(proc.0.into())
     }
@@ -177,9 +180,7 @@ fn get_image(
         docker.id(name).or_else(|why| docker.pull(name).map_err(|more| format!("{why}; {more}")))?;
         docker.save(name, folder)?
     };
-    let images =
-        Archive::read(&file, folder).and_then(|archive| archive.images()).map_err(|error| error.to_string())?;
-    let id = images.into_iter().next().map(|image| image.id).unwrap_or_default();
+    let id = image::vet(&file, folder).map_err(|error| error.to_string())?;
     Ok((Image { name: name.value.clone(), id }, file))
 }
 

@@ -87,7 +87,14 @@ pub async fn build(
     }
     let lead_inward = runtime.map_or(std::convert::identity as _, |runtime| runtime.lead_inward());
     let warnings = warning.into_iter().chain(runtime.and_then(|runtime| runtime.warning())).collect();
-    let jailed = Jailed { engine: running, inside: inside.into(), firewall, stages, caps_cpus: plan.caps.cpus.is_some(), lead_inward };
+    let jailed = Jailed {
+        engine: running,
+        inside: inside.into(),
+        firewall,
+        stages,
+        caps_cpus: plan.caps.cpus.is_some(),
+        lead_inward,
+    };
     Ok(Built { sandbox: Box::new(jailed), wiring, probes, warnings })
 }
 

@@ -3,7 +3,6 @@
 mod confine;
 mod network;
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -12,9 +11,9 @@ use std::process::{ExitCode, Stdio};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use rustix::mount::{OpenTreeFlags, open_tree};
 use protocol::{Caps, Channel, FromInner, OtherKernel, RUNTIME_STATE, Streams, ToInner};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::mount::{OpenTreeFlags, open_tree};
 use serde::{Deserialize, Serialize};
 
 use crate::link::{Link, Side, Stream};

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::Narrowing;
+use super::{Narrowing, Widening};
 use crate::model::EnvPolicy;
 use crate::overlap::{folder_covers, names_cover};
-use crate::{Backend, Database, FilesPolicy, NetRule, NetworkPolicy, Origin, Policy, Setting};
+use crate::{Backend, Database, FilesPolicy, Key, NetRule, NetworkPolicy, Origin, Policy, Setting};
 
 impl Narrowing<'_> {
     /// A preset allows things too, so both presets count, as they were asked for.
@@ -78,7 +78,7 @@ impl Narrowing<'_> {
         *own = bound.to_vec();
     }
 
-    /// A bound that needs privilege decides the backend.
+    /// A bound that needs privilege decides the backend. Unless that is Podman, it allows only an image that it names.
     pub fn backend(&mut self, own: &mut Policy, bound: &Policy) {
         if matches!(*bound.backend, Backend::Auto | Backend::Landlock) && own.backend.is_within(*bound.backend) {
             return;
@@ -87,6 +87,10 @@ impl Narrowing<'_> {
             own.backend.origin = Origin::Default;
         }
         self.ranked(&mut own.backend, &bound.backend, &[]);
+        let is_ruled_out = *own.backend != Backend::Podman && bound.image.is_none();
+        if let Some(Setting { value, origin }) = own.image.take_if(|_| is_ruled_out) {
+            self.found.push(Widening { key: Key::Image, value, origin, is_removal: false });
+        }
     }
 
     /// The bound decides. An image shows the tests its files and variables, and the runner may hold a private one.
