@@ -67,7 +67,10 @@ impl Walk<'_> {
             }
         }
         if is_among(program, "sudo docker docker-compose podman") {
-            self.object(format!("it calls {program}, which contained tests cannot use. Move that to another step"));
+            let or_else = if program.starts_with("docker") { ", or set docker-image" } else { "" };
+            self.object(format!(
+                "it calls {program}, which contained tests cannot use. Move that to another step{or_else}"
+            ));
         }
         // A project's own scripts/test is not the system's `test`.
         let is_own = path.contains('/') && (program == "test" || !path.contains("bin/"));
