@@ -1,14 +1,17 @@
 """A job on a hosted runner, just after checkout, with secrets planted wherever real ones lie."""
 
+import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import textwrap
 from pathlib import Path
 
 from harness import inside
 from harness.inside import SECRET
+from harness.observe import processes
 from harness.run import Run
 
 # init.sh sets these up. The project is read-only.
@@ -44,6 +47,7 @@ class Job:
             empty(folder)
         SUDO_RULE.write_text("runner ALL=(ALL:ALL) NOPASSWD:ALL\n")
         self.run_options, self.runs, self.wrapper = list(run_options), [], []
+        self.afterwards = contextlib.ExitStack()
         self.workspace, self.temp = HOME / "work/shop/shop", HOME / "work/_temp"
         self.write("README.md", "shop\n")
         self.git("init", "-q", "--initial-branch=main", "--template=")
@@ -167,3 +171,9 @@ class Job:
         for run in self.runs:
             run.process.kill()
             run.process.wait()
+        # Rootless podman leaves a process that holds its user namespace, even after a look at its store.
+        for pid, line in processes("podman").items():
+            if line.split() == ["/usr/bin/podman"]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        self.afterwards.close()

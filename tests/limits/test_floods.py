@@ -26,9 +26,15 @@ KNOCK = """
 def flood(job, far):
     """Runs the probe, follows it with one forbidden call, and checks what must hold after any flood."""
 
+    def peak():
+        return int((job.workspace / "peak").read_text()) << 10
+
     def run_flood(code, *options, then=f'tcp("{PUBLIC}", 443)'):
+        # That is mostly the program's own code: 20 MiB of a release build, and far more of a debug build.
+        job.contain(["true"], through=MEASURED)
+        idle = peak()
         run = job.contain(job.probe(f"{KNOCK}{code}\n        {then}"), *options, through=MEASURED)
-        assert int((job.workspace / "peak").read_text()) << 10 < 64 * MIB
+        assert peak() - idle < 32 * MIB
         assert all(file.stat().st_size < 5 * MIB for file in run.out.iterdir())
         assert run.outcome == (123, "violated"), run
         assert not far.reached(PUBLIC)

@@ -19,6 +19,8 @@ class Person:
 
     def __init__(self, job, *words):
         self.keyboard, self.terminal = os.openpty()
+        for end in (self.keyboard, self.terminal):
+            job.afterwards.callback(os.close, end)
         self.before, self.screen = termios.tcgetattr(self.terminal), ""
         self.resize(30, 100)
         job.bare(["true"])

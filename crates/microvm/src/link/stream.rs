@@ -201,8 +201,11 @@ impl Carrier<'_> {
     }
 
     async fn deliver(&self, news: &mut UnboundedReceiver<(News, Vec<u8>)>) -> io::Result<()> {
+        if self.kind == Kind::Readable {
+            return Ok(());
+        }
         let mut is_deaf = false;
-        while self.kind != Kind::Readable {
+        loop {
             match news.recv().await {
                 Some((News::Data(twins), bytes)) => {
                     if !is_deaf && self.write(&twins, &bytes).await.is_err() {
