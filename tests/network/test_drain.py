@@ -157,4 +157,6 @@ def test_a_last_burst_of_datagrams_arrives_over_a_slow_link(job, far, host):
     with slow_link():
         assert job.contain(probe, "--allow-net", API).code == 0
         wait_until(lambda: len(numbers()) == 400, 5)
-    assert numbers() == list(range(400))
+    assert sorted(numbers()) == list(range(400))
+    # The link itself can swap neighbours, when two processors feed it.
+    assert max(abs(place - number) for place, number in enumerate(numbers())) < 20
