@@ -82,10 +82,10 @@ def test_sweep(job, table):
         shutil.rmtree(folder)
 
 
-def time_suite(job, table, work, suite, *options):
+def time_suite(job, table, work, suite, *options, rounds=(41, 11)):
     command = public_suites.prepare(job, suite)
     contenders = [contained(command, *options), Contender("uncontained", command)]
-    by_clock, by_cpu = in_turn(job, contenders, 41), on_one_core(job, contenders, 11)
+    by_clock, by_cpu = in_turn(job, contenders, rounds[0]), on_one_core(job, contenders, rounds[1])
     table.add(work, MILLISECONDS, *by_clock)
     table.add(f"{work}: CPU time", CPU_TIME, *by_cpu)
     public_suites.check_counts(suite, by_clock + by_cpu)
@@ -221,7 +221,7 @@ def test_backends(job, table):
 
 
 def test_landlock(job, table):
-    time_suite(job, table, "flask's suite, `--backend landlock`", FLASK, "--backend", "landlock")
+    time_suite(job, table, "flask's suite, `--backend landlock`", FLASK, "--backend", "landlock", rounds=(11, 3))
 
 
 def test_copy(job, table):

@@ -33,7 +33,7 @@ PROBE_HELPERS = Path(inside.__file__).read_text()
 
 def empty(folder):
     for entry in Path(folder).iterdir():
-        if entry.is_dir() and not entry.is_symlink():
+        if not entry.is_symlink() and entry.is_dir():
             shutil.rmtree(entry)
         else:
             entry.unlink()
