@@ -11,7 +11,7 @@ const net = require('net'), cp = require('child_process'), quiet = () => {};
 const dial = (port) => new Promise((done) => net.connect(port, '203.0.113.1').on('error', quiet).on('close', done));
 """
 DEEDS = """\
-const { dial, cp, quiet } = require('../shared.js');
+const { dial, cp, quiet } = require('../helpers.js');
 let release;
 describe('pay', () => {
   before(() => dial(80)); // => 203.0.113.1:80 None
@@ -54,7 +54,7 @@ MODES = pytest.mark.parametrize("mode", [[], ["--parallel", "--jobs=2"]], ids=["
 
 @pytest.fixture(autouse=True)
 def project(job):
-    job.write("shared.js", SHARED + "module.exports = { dial, cp, quiet };")
+    job.write("helpers.js", SHARED + "module.exports = { dial, cp, quiet };")
 
 
 def check_deeds(job, *options):
@@ -93,7 +93,7 @@ def test_a_thousand_connections_of_mochas_workers(job):
         job.write(
             f"test/from{first}.js",
             f"""\
-            const {{ dial, quiet }} = require('../shared.js');
+            const {{ dial, quiet }} = require('../helpers.js');
             for (let n = {first}; n < {first + 25}; n++) it(`number ${{n}}`, async () => {{
               await Promise.all([0, 1, 2, 3, 4].map((k) => dial(n * 10 + k)));
               for (let k = 5; k < 10; k++) await dial(n * 10 + k);
