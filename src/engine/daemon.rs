@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::net::UnixStream;
 
 use super::root::{self, PROGRAMS, SETTINGS, STORE};
-use super::{FromEngine, Order, Supervisor, syscalls};
+use super::{FromEngine, Order, Supervisor, rootlesskit, syscalls};
 use crate::wiring::OWN_V4;
 
 const SOCKET: &str = "/run/docker.sock";
@@ -33,7 +33,12 @@ pub fn whole(bytes: impl Into<Bytes>) -> Body {
 }
 
 /// The order of these steps is the security argument. They leave the calling thread in the engine's network.
-pub fn start(order: &Order, supervisor: &Supervisor, archives: Fd) -> io::Result<Child> {
+/// It also returns where `dockerd` looks for RootlessKit.
+pub fn start(
+    order: &Order,
+    supervisor: &Supervisor,
+    archives: Fd,
+) -> io::Result<(Child, std::os::unix::net::UnixListener)> {
     let failed = |what: &'static str| move |error| io::Error::other(format!("cannot {what}: {error}"));
     unshare(CloneFlags::CLONE_NEWNET).map_err(io::Error::from).map_err(failed("make its network"))?;
     root::enter(order).map_err(failed("make its root folder"))?;
@@ -61,8 +66,9 @@ pub fn start(order: &Order, supervisor: &Supervisor, archives: Fd) -> io::Result
     command.args([format!("--config-file={SETTINGS}"), format!("--data-root={STORE}/docker")]);
     command.args([format!("--host=unix://{SOCKET}"), format!("--host-gateway-ip={OWN_V4}")]);
     command.env("PATH", format!("{PROGRAMS}:/usr/sbin:/usr/bin:/sbin:/bin"));
-    command.envs([("HOME", "/run"), ("XDG_RUNTIME_DIR", "/run")]).stdin(Stdio::null());
-    command.spawn().map_err(failed("start dockerd"))
+    command.envs([("HOME", "/run"), ("XDG_RUNTIME_DIR", "/run"), ("ROOTLESSKIT_STATE_DIR", rootlesskit::STATE)]);
+    let questions = rootlesskit::listen()?;
+    Ok((command.stdin(Stdio::null()).spawn().map_err(failed("start dockerd"))?, questions))
 }
 
 /// On a connection of its own, so that nothing of one request can be read as another.

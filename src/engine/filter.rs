@@ -188,7 +188,7 @@ impl Filter {
     }
 }
 
-fn reply(status: StatusCode, body: &Value) -> io::Result<Response<Body>> {
+pub fn reply(status: StatusCode, body: &Value) -> io::Result<Response<Body>> {
     let response = Response::builder().status(status).header(header::CONTENT_TYPE, "application/json");
     response.body(whole(format!("{body}\r\n"))).map_err(io::Error::other)
 }

@@ -10,6 +10,7 @@ mod filter;
 mod mounts;
 mod ports;
 mod root;
+mod rootlesskit;
 mod routes;
 mod syscalls;
 
@@ -116,12 +117,13 @@ fn serve(supervisor: &Supervisor) -> io::Result<std::convert::Infallible> {
     let start = || daemon::start(&order, supervisor, Fd(their_end.into()));
     let started =
         std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, start).map(|it| it.join()));
-    let mut dockerd = started?.map_err(|_| io::Error::other("a thread has panicked"))??;
+    let (mut dockerd, questions) = started?.map_err(|_| io::Error::other("a thread has panicked"))??;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let pid = rustix::process::Pid::from_child(&dockerd);
         let ended = sys::sockets::watch(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::NONBLOCK)?)?;
+        tokio::task::spawn_local(rootlesskit::serve(questions.try_into()?));
         let work = async {
             daemon::until_ready().await?;
             for Image { name, .. } in &order.images {

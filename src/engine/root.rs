@@ -23,6 +23,9 @@ const SYSTEM: [&str; 11] = [
     "/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix/store", "/etc/alternatives", "/etc/ld.so.cache", "/etc/os-release",
     "/etc/protocols", "/sys/fs/cgroup",
 ];
+/// Where `dockerd` looks for its proxy, in its order.
+const PROXY_FOLDERS: &str = "/usr/local/libexec/docker /usr/libexec/docker /usr/local/lib/docker /usr/lib/docker \
+    /usr/local/libexec /usr/libexec /programs /usr/sbin /usr/bin";
 const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Call this in the engine's network namespace, which `/sys` then describes.
@@ -33,13 +36,17 @@ pub fn enter(order: &Order) -> io::Result<()> {
     }
     symlink("/run", "var/run")?;
     mount::mount("sysfs", "sys", "sysfs", HARMLESS | MountFlags::NOEXEC | MountFlags::RDONLY, None)?;
-    let programs = order.programs.iter().map(|(_, path)| path.as_path());
-    for path in SYSTEM.map(Path::new).into_iter().filter(|path| path.exists()).chain(programs) {
+    for path in SYSTEM.map(Path::new).into_iter().filter(|path| path.exists()) {
         if path.starts_with("/sys") || !inside(path).exists() {
             show_read_only(path, path)?;
         }
     }
-    order.programs.iter().try_for_each(|(name, path)| symlink(path, inside(PROGRAMS).join(name)))?;
+    order.programs.iter().try_for_each(|(name, path)| add_program(name, path))?;
+    // Before release 28, `dockerd` takes this for its proxy when it sees RootlessKit.
+    let mut proxies = PROXY_FOLDERS.split(' ').map(|folder| Path::new(folder).join("docker-proxy"));
+    if let Some(proxy) = proxies.find(|path| inside(path).symlink_metadata().is_ok()) {
+        symlink(proxy, inside(PROGRAMS).join("rootlesskit-docker-proxy"))?;
+    }
     // A container may have a `/proc` of its own only if a whole one is in sight.
     show("/proc", "/proc")?;
     // Its root may be the machine's uid 0, which most of these obey.
@@ -56,12 +63,26 @@ pub fn enter(order: &Order) -> io::Result<()> {
         ("etc/group", "root:x:0:\n"),
         ("etc/hosts", "127.0.0.1 localhost\n"),
         ("etc/resolv.conf", &resolver_settings()),
-        (SETTINGS, "{}"),
+        // The default from release 29 on, containerd's store, gives images other ids than those that the filter knows.
+        (SETTINGS, r#"{"features": {"containerd-snapshotter": false}}"#),
     ];
     files.iter().try_for_each(|(path, text)| fs::write(inside(path), text))?;
     rustix::process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;
     std::env::set_current_dir("/")
+}
+
+fn add_program(name: &str, path: &Path) -> io::Result<()> {
+    let place = inside(path);
+    if !place.exists() {
+        // From release 1.2 on it runs itself through an overlay of its folder, which shows what lies beneath a mount.
+        if name == "runc" {
+            fs::create_dir_all(place.parent().unwrap_or(&place))?;
+            fs::copy(path, &place)?;
+        }
+        show_read_only(path, path)?;
+    }
+    symlink(path, inside(PROGRAMS).join(name))
 }
 
 /// The tests' own, but for the server: the gateway answers at any address, and Docker drops one on loopback.
