@@ -1,4 +1,4 @@
-"""`--image` from the store of a real Docker engine, which stands for the runner's."""
+"""`--image` and `--docker-image` from the store of a real Docker engine, which stands for the runner's."""
 
 import os
 
@@ -53,3 +53,12 @@ def test_dockers_store_gives_the_image_and_only_an_option_pulls(job, docker):
     assert run.outcome == (125, "error") and f"`docker pull {NAME}:3`" in run.text and "/v2/" not in run.text
     run = job.contain(["true"], "--image", f"{NAME}:3")
     assert run.outcome == (125, "error") and "api.payments.example/v2/" in run.text, run
+
+
+def test_the_tests_engine_gets_only_the_named_image_from_the_store(job, docker):
+    docker(f"{NAME}:latest", "first")
+    docker(f"{NAME}:2", "second")
+    script = f"docker run --rm {NAME} cat /mark && docker images --format='-holds {{{{.Tag}}}}'"
+    run = job.contain(["sh", "-c", script], "--docker-image", NAME)
+    assert run.code == 0 and "first-holds latest" in run.stdout and run.stdout.count("holds") == 1, run
+    assert job.bare(["docker", "images", "--quiet"]).stdout.count("\n") == 2

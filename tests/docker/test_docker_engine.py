@@ -6,9 +6,10 @@ import signal
 import textwrap
 
 from harness import HOME, PRIVATE, PUBLIC, SECRET, inside, processes, wait_until
+from harness.archives import programs, saved, tar
 
 CLIENT = """
-    import http.client, json, os, socket, subprocess
+    import http.client, json, os, select, socket, subprocess
 
     def api(method, path, body=None):
         client = http.client.HTTPConnection("docker")
@@ -164,7 +165,35 @@ def test_a_container_reaches_the_tests_and_may_publish_a_udp_port(job, docker):
         docker("run", "-d", "--add-host", "host.docker.internal:host-gateway", "lab/busybox:1", "sh", "-c", script)
         server.settimeout(60)
         heard = server.accept()[0].recv(6).decode()
-        docker("run", "-d", "-p", "8003:69/udp", "lab/busybox:1", "sleep", "60")
-        answer([heard, attempt(lambda: socket.socket(type=socket.SOCK_DGRAM).bind(("0.0.0.0", 8003)))])
+        echo = 'socket(S, 2, 2, 0); bind(S, pack("Snx12", 2, 69)); send(S, uc $_, 0, $a) while $a = recv(S, $_, 99, 0)'
+        docker("run", "-d", "-p", "8003:69/udp", "lab/perl:1", "/usr/bin/perl", "-e", echo)
+
+        def ask(host):
+            # Those sent before the server listens are lost.
+            for _ in range(100):
+                with socket.socket(family_of(host), socket.SOCK_DGRAM) as client:
+                    client.connect((host, 8003))
+                    client.send(b"echo")
+                    if select.select([client], [], [], 0.3)[0]:
+                        return client.recv(99).decode()
+
+        answer([heard, ask("127.0.0.1"), ask("::1")])
     """
-    assert job.contain(probe(job, code), *docker).answer == ["Server", "EADDRINUSE"]
+    perl = job.write(HOME / "perl.tar", tar(saved([programs("/usr/bin/perl")], "lab/perl:1")))
+    run = job.contain(probe(job, code), *docker, "--docker-image", perl)
+    assert run.answer == ["Server", "ECHO", "ECHO"], run
+
+
+def test_a_pull_request_cannot_add_an_image(job, docker, ceiling):
+    first, second = "first.tar", "second.tar"
+    for name in ("first", "second"):
+        job.write(f"{name}.tar", tar(saved([tar({"mark": name})], f"lab/{name}:1")))
+    images = ["docker", "images", "--format=holds {{.Repository}}"]
+    job.policy(f"version: 1\ndocker:\n  images:\n    - {first}\n    - {second}\n")
+    baseline = job.write(job.temp / "base.yml", f"version: 1\ndocker:\n  images: [{first}]\n")
+    run = job.contain(images, "--baseline", baseline)
+    assert "holds lab/first" in run.stdout and "holds lab/second" not in run.stdout, run
+    assert [(found["subject"], found["line"]) for found in run.findings("policy-widened")] == [(second, 5)]
+    ceiling(f"docker:\n  images: [{first}]\n")
+    run = job.contain(images)
+    assert run.outcome == (125, "error") and f"docker.images: {second}" in run.text and "holds lab" not in run.text, run
