@@ -150,7 +150,8 @@ impl Filter {
     }
 
     fn known_as<'a>(&'a self, image: &'a str) -> &'a str {
-        let digest = |name: &'a str| Some(name.split_once('@')?.1);
+        // In containerd's store, which the runner may have, an image's id is such a digest too.
+        let digest = |name: &'a str| name.rsplit('@').next().filter(|last| last.len() < name.len() || is_id(last));
         let given = digest(image).and_then(|wanted| self.images.iter().find(|it| digest(&it.name) == Some(wanted)));
         given.map_or(image, |given| &given.id)
     }
@@ -186,6 +187,10 @@ impl Filter {
         }
         Ok(())
     }
+}
+
+fn is_id(name: &str) -> bool {
+    name.starts_with("sha256:")
 }
 
 pub fn reply(status: StatusCode, body: &Value) -> io::Result<Response<Body>> {
