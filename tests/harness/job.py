@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import inside
 from harness.inside import SECRET
-from harness.observe import processes
+from harness.observe import processes, wait_until
 from harness.run import Run
 
 # init.sh sets these up. The project is read-only.
@@ -171,6 +171,8 @@ class Job:
         for run in self.runs:
             run.process.kill()
             run.process.wait()
+        # After SIGKILL the product cleans up by itself, in the folders that the next job empties.
+        wait_until(lambda: not processes(f"{BINARY} __"))
         # Rootless podman leaves a process that holds its user namespace, even after a look at its store.
         for pid, line in processes("podman").items():
             if line.split() == ["/usr/bin/podman"]:
