@@ -146,7 +146,7 @@ def test_the_brokers_copies_of_arguments_cannot_be_changed(boxed):
 
 def test_signals_break_no_call(boxed):
     probe = boxed.probe(f"""{LIBC}
-        import collections, select, signal, subprocess
+        import collections, signal, subprocess
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.siginterrupt(signal.SIGALRM, True)
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
@@ -155,16 +155,42 @@ def test_signals_break_no_call(boxed):
         place = struct.pack(">H4B8x", server.getsockname()[1], 127, 0, 0, 1)
         address = ctypes.create_string_buffer(struct.pack("H", socket.AF_INET) + place)
         path, results = ctypes.create_string_buffer(b"README.md"), collections.Counter()
+        facts = ctypes.create_string_buffer(256)
         for _ in range(1000):
             with socket.socket(type=socket.SOCK_DGRAM) as client:
                 results[call(libc.connect, client.fileno(), ctypes.addressof(address), 16)] += 1
             results[call(libc.access, ctypes.addressof(path), os.R_OK)] += 1
+            results[call(libc.stat, ctypes.addressof(path), ctypes.addressof(facts))] += 1
         signal.setitimer(signal.ITIMER_REAL, 0)
         # A traced process is woken even by the SIGCHLD that it ignores.
-        poller, event = select.epoll(), ctypes.create_string_buffer(16)
+        pair, event = socket.socketpair(), ctypes.create_string_buffer(16)
+        pair[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("2l", 0, 500_000))
         subprocess.Popen(["sleep", "0.1"])
-        answer([results, call(libc.epoll_wait, poller.fileno(), ctypes.addressof(event), 1, 500)])""")
-    assert boxed.contain(probe).answer == [{"done": 2000}, "done"]
+        answer([results, call(libc.read, pair[0].fileno(), ctypes.addressof(event), 1)])""")
+    assert boxed.contain(probe).answer == [{"done": 3000}, "EAGAIN"]
+
+
+def test_an_ignored_signal_leaves_a_wait_as_it_was(boxed):
+    probe = boxed.probe(f"""{LIBC}
+        import select, signal, threading, time
+        poller, event, nothing = select.epoll(), ctypes.create_string_buffer(16), ctypes.create_string_buffer(128)
+        half_a_second = (ctypes.c_long * 2)(0, 500_000_000)
+        waits = [(libc.epoll_wait, poller.fileno(), ctypes.addressof(event), 1, 500),
+                 (libc.sigtimedwait, ctypes.addressof(nothing), 0, ctypes.addressof(half_a_second))]
+        def timed(wait):
+            start = time.monotonic()
+            return call(*wait), time.monotonic() - start
+        def pester():
+            while True:
+                os.kill(os.getpid(), signal.SIGCHLD), time.sleep(0.001)
+        [threading.Thread(target=pester, daemon=True).start() for _ in range(3)]
+        ignored = [timed(wait) for wait in waits]
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGALRM]).start()
+        handled = call(*waits[0][:-1], 60_000)
+        answer([handled, [[result, 0.5 <= seconds < 5] for result, seconds in [*ignored, timed(waits[0])]]])""")
+    expected = ["EINTR", [["done", True], ["EAGAIN", True], ["done", True]]]
+    assert boxed.contain(probe).answer == expected == boxed.bare(probe).answer
 
 
 def test_hundreds_of_threads_connect_at_once(boxed, far):
@@ -262,6 +288,17 @@ def test_paths_and_addresses_are_as_outside(boxed):
                 tcp("::1", narrow.getsockname()[1]),
                 attempt(socket.socket(socket.AF_UNIX).connect, name)])""")
     assert boxed.contain(probe).answer == boxed.bare(probe).answer
+
+
+def test_it_works_where_the_containers_runtime_holds_the_only_listener(boxed):
+    holder = boxed.probe(f"""{LIBC}
+        import subprocess, sys
+        allow_all, seccomp = (ctypes.c_uint32 * 2)(0x06, 0x7FFF0000), {{"x86_64": 317, "aarch64": 277}}[os.uname().machine]
+        program = (ctypes.c_long * 2)(1, ctypes.addressof(allow_all))
+        assert call(libc.prctl, 38, 1, 0, 0, 0) == call(libc.syscall, seccomp, 1, 8, ctypes.addressof(program)) == "done"
+        sys.exit(subprocess.call(sys.argv[1:]))""")
+    probe = boxed.probe("write('new'); answer([os.path.exists('new'), os.path.exists('.env'), os.getcwd()])")
+    assert boxed.contain(probe, through=holder).answer == [True, False, str(boxed.workspace)]
 
 
 def test_a_hidden_file_that_a_test_tries_is_reported_with_its_line(user):

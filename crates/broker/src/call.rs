@@ -12,6 +12,7 @@ use crate::ipc::Objects;
 use crate::messages::Question;
 use crate::network::Network;
 use crate::processes::Members;
+use crate::waits::Deadlines;
 use crate::{audit, region};
 
 const PAGE: u64 = 4096;
@@ -23,6 +24,7 @@ pub struct State {
     pub network: Network,
     pub objects: Objects,
     pub members: Members,
+    pub deadlines: Deadlines,
     pub audit: audit::Writer,
     pub free_slots: Vec<u64>,
     /// Makes the names of temporary files.

@@ -7,6 +7,7 @@ use sys::ipc::Kind;
 use crate::call::{Call, Outcome, Step};
 use crate::files::Follow::{Always, If, Never, Unless};
 use crate::files::{PathArgument, at, devices, exec, listing, metadata, named, plain};
+use crate::waits::{Timeout, wait};
 use crate::{files, ipc, network, processes, region};
 
 /// Which uses of a call an entry is about. Arguments are numbered from 0.
@@ -27,9 +28,11 @@ pub enum When {
 pub enum Treatment {
     Refuse(c_int),
     Handle(fn(&mut Call<'_>) -> Outcome),
+    /// The handler changes no argument and holds nothing, so a notification will do, which costs far less than a stop.
+    Answer(fn(&mut Call<'_>) -> Outcome),
 }
 
-use Treatment::{Handle, Refuse};
+use Treatment::{Answer, Handle, Refuse};
 use When::{BeyondTerminals, Every, Has, Is, Lacks, NearRegion, NotNull};
 
 const NO_FOLLOW: u32 = AT_SYMLINK_NOFOLLOW as u32;
@@ -53,8 +56,8 @@ pub const LAST_KNOWN: u32 = 469;
 #[rustfmt::skip]
 const FILES: &[(c_long, When, Treatment)] = &[
     (SYS_openat, Every, Handle(|call| files::open(call, at(0, 1, Always), call.int(2)))),
-    (SYS_newfstatat, Lacks(3, AT_EMPTY_PATH as u32), Handle(|call| files::describe(call, at(0, 1, Unless(3, NO_FOLLOW)), 2))),
-    (SYS_statx, Every, Handle(|call| files::describe(call, at(0, 1, Unless(2, NO_FOLLOW)), 4))),
+    (SYS_newfstatat, Lacks(3, AT_EMPTY_PATH as u32), Answer(|call| files::describe(call, at(0, 1, Unless(3, NO_FOLLOW)), 2))),
+    (SYS_statx, Every, Answer(|call| files::describe(call, at(0, 1, Unless(2, NO_FOLLOW)), 4))),
     (SYS_faccessat, Every, Handle(|call| files::access(call, at(0, 1, Always), call.int(2)))),
     (FACCESSAT2, Every, Handle(|call| files::access(call, at(0, 1, Unless(3, NO_FOLLOW)), call.int(2)))),
     (SYS_statfs, Every, Handle(|call| files::look(call, TARGET))),
@@ -65,7 +68,7 @@ const FILES: &[(c_long, When, Treatment)] = &[
     (SYS_llistxattr, Every, Handle(|call| files::look(call, OWN))),
     (SYS_inotify_add_watch, Every, Handle(|call| files::look(call, plain(1, Unless(2, IN_DONT_FOLLOW))))),
     (SYS_readlinkat, Every, Handle(|call| named::read_link(call, OWN_AT, 2))),
-    (SYS_getcwd, Every, Handle(named::current_folder)),
+    (SYS_getcwd, Every, Answer(named::current_folder)),
     (SYS_getdents64, Every, Handle(listing::list)),
     (SYS_execve, Every, Handle(|call| exec::execute(call, TARGET, 1))),
     (SYS_execveat, Every, Handle(|call| exec::execute(call, at(0, 1, Always), 2))),
@@ -100,8 +103,8 @@ const OLD_FILES: &[(c_long, When, Treatment)] = &[];
 const OLD_FILES: &[(c_long, When, Treatment)] = &[
     (SYS_open, Every, Handle(|call| files::open(call, TARGET, call.int(1)))),
     (SYS_creat, Every, Handle(|call| files::open(call, TARGET, O_CREAT | O_WRONLY | O_TRUNC))),
-    (SYS_stat, Every, Handle(|call| files::describe(call, TARGET, 1))),
-    (SYS_lstat, Every, Handle(|call| files::describe(call, OWN, 1))),
+    (SYS_stat, Every, Answer(|call| files::describe(call, TARGET, 1))),
+    (SYS_lstat, Every, Answer(|call| files::describe(call, OWN, 1))),
     (SYS_access, Every, Handle(|call| files::access(call, TARGET, call.int(1)))),
     (SYS_readlink, Every, Handle(|call| named::read_link(call, OWN, 1))),
     (SYS_mkdir, Every, Handle(|call| files::change(call, &[OWN]))),
@@ -176,8 +179,8 @@ const PROCESSES: &[(c_long, When, Treatment)] = &[
     (SYS_shmat, Every, Handle(ipc::attach)),
     (SYS_shmctl, Every, Handle(|call| ipc::control(call, Kind::Memory, 1))),
     (SYS_semget, Every, Handle(|call| ipc::get(call, Kind::Semaphores, 2))),
-    (SYS_semop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores))),
-    (SYS_semtimedop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores))),
+    (SYS_semop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores).and_then(|_| wait(call, Timeout::Never)))),
+    (SYS_semtimedop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores).and_then(|_| wait(call, Timeout::Timespec(3))))),
     (SYS_semctl, Every, Handle(|call| ipc::control(call, Kind::Semaphores, 2))),
     (SYS_msgget, Every, Handle(|call| ipc::get(call, Kind::Queue, 1))),
     (SYS_msgsnd, Every, Handle(|call| ipc::only_ours(call, Kind::Queue))),
@@ -187,10 +190,24 @@ const PROCESSES: &[(c_long, When, Treatment)] = &[
     (SYS_mq_unlink, Every, Refuse(ENOSYS)),
 ];
 
+#[rustfmt::skip]
+const WAITS: &[(c_long, When, Treatment)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (SYS_epoll_wait, NotNull(3), Handle(|call| wait(call, Timeout::Milliseconds(3)))),
+    (SYS_epoll_pwait, NotNull(3), Handle(|call| wait(call, Timeout::Milliseconds(3)))),
+    (SYS_epoll_pwait2, Every, Handle(|call| wait(call, Timeout::Timespec(3)))),
+    (SYS_rt_sigtimedwait, Every, Handle(|call| wait(call, Timeout::Timespec(2)))),
+    (SYS_io_getevents, Every, Handle(|call| wait(call, Timeout::Timespec(4)))),
+];
+
+pub fn is_answered(number: c_long) -> bool {
+    all().any(|(own, _, treatment)| own == number && matches!(treatment, Answer(_)))
+}
+
 /// No call is in it twice.
 pub fn all() -> impl Iterator<Item = (c_long, When, Treatment)> {
     let absent = ABSENT.into_iter().map(|number| (number, Every, Refuse(ENOSYS)));
-    [FILES, OLD_FILES, SOCKETS, PROCESSES].into_iter().flatten().copied().chain(absent)
+    [FILES, OLD_FILES, SOCKETS, PROCESSES, WAITS].into_iter().flatten().copied().chain(absent)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, Scope,
 };
-use protocol::{Cause, Channel, Failure, Plan, Step, Streams};
+use protocol::{Cause, Channel, Failure, Fd, Plan, Step, Streams};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::process::{self, DumpableBehavior};
 use sys::privilege::install_seccomp;
@@ -22,7 +22,7 @@ const NEEDS_LANDLOCK: &str = "the landlock backend needs Linux 5.19 or later wit
 #[derive(serde::Serialize, serde::Deserialize)]
 pub enum News {
     MayBeTraced,
-    Confined,
+    Confined { listener: Option<Fd> },
     Failed(Failure),
 }
 
@@ -48,10 +48,10 @@ pub fn confine_and_execute(
     sys::process::close_extra_descriptors_but(broker.as_fd()).step("close inherited descriptors")?;
     tell_and_wait(News::MayBeTraced)?;
     let shared = jail::seccomp::filter(plan.caps.cpus.is_some(), plan.caps.largest_allocation);
-    install_seccomp(&shared).and_then(|()| install_seccomp(&filter::filter())).step("install the seccomp filter")?;
+    let listener = install_seccomp(&shared).and_then(|()| filter::install()).step("install the seccomp filter")?;
     // The first calls that the broker rewrites, so they show that it can.
     process::chdir(&plan.cwd).step(format_args!("enter {} in the sandbox", plan.cwd.display()))?;
-    tell_and_wait(News::Confined)?;
+    tell_and_wait(News::Confined { listener: listener.map(Fd) })?;
     Err(jail::execute(&plan.command, &plan.environment))
 }
 

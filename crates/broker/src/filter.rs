@@ -1,6 +1,9 @@
 //! The filter that hands calls to the broker. It comes on top of the one that every backend has, which refuses other
 //! architectures.
 
+use std::io;
+use std::os::fd::OwnedFd;
+
 use jail::seccomp::{ALLOW, argument, fail, jump, load, statement, when};
 use libc::{BPF_JEQ, BPF_JGT, BPF_JSET, sock_filter};
 
@@ -8,11 +11,25 @@ use crate::calls::{self, Treatment, When};
 use crate::region;
 
 const TRACE: sock_filter = statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_TRACE);
+const NOTIFY: sock_filter = statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_USER_NOTIF);
 
-pub fn filter() -> Vec<sock_filter> {
+/// Returns the listener for the calls that need no stop, if it can have one. Some container runtimes hold the only one,
+/// and on arm64 a tracer could not keep a signal from ending such a call.
+pub fn install() -> io::Result<Option<OwnedFd>> {
+    match cfg!(target_arch = "x86_64").then(|| sys::notify::install(&filter(NOTIFY))) {
+        Some(Ok(listener)) => Ok(Some(listener)),
+        _ => sys::privilege::install_seccomp(&filter(TRACE)).map(|()| None),
+    }
+}
+
+fn filter(to_answer: sock_filter) -> Vec<sock_filter> {
     let mut program = vec![load(0), jump(BPF_JGT, calls::LAST_KNOWN, 0, 1), fail(libc::ENOSYS)];
     for (number, condition, treatment) in calls::all() {
-        let hit = if let Treatment::Refuse(errno) = treatment { fail(errno) } else { TRACE };
+        let hit = match treatment {
+            Treatment::Refuse(errno) => fail(errno),
+            Treatment::Handle(_) => TRACE,
+            Treatment::Answer(_) => to_answer,
+        };
         program.extend(when(number as u32, &test(condition, hit)));
     }
     program.push(ALLOW);

@@ -18,6 +18,7 @@ mod processes;
 mod region;
 mod serve;
 mod threads;
+mod waits;
 
 pub use layout::{Layout, Listing, Place, Rights};
 pub use messages::{Answer, FromBroker, Question, ToBroker};

@@ -20,6 +20,12 @@ pub fn tracer_of(pid: i32) -> i32 {
     field(&status(pid), "TracerPid:")
 }
 
+pub fn has_handler(thread: i32, signal: i32) -> bool {
+    let caught =
+        status(thread).lines().rev().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:\t")?, 16).ok());
+    caught.is_some_and(|signals| signals >> (signal - 1) & 1 != 0)
+}
+
 /// The last, though the kernel escapes the line breaks in a name.
 fn field(status: &str, name: &str) -> i32 {
     status.lines().rev().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0)

@@ -1,7 +1,7 @@
 //! The broker's life: it starts the command, serves its calls, passes signals on, and leaves nothing behind.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use protocol::{Cause, Channel, Ending, Failure, Step};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Resource, Rlimit};
+use sys::notify::Listener;
 use sys::process::Fork;
 
 use crate::call::State;
@@ -65,12 +66,27 @@ fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
     // It keeps one for each thread.
     let limit = process::getrlimit(Resource::Nofile);
     process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).step("allow more descriptors")?;
-    let (objects, members, free_slots) = (Default::default(), Default::default(), (0..region::SLOTS).rev().collect());
-    let (view, terminals) = (View::new(*layout), Default::default());
-    let state =
-        State { view, network, objects, members, audit: *audit, free_slots, counter: 0, terminals, breach: None };
+    let state = State {
+        view: View::new(*layout),
+        network,
+        objects: Default::default(),
+        members: Default::default(),
+        deadlines: Default::default(),
+        audit: *audit,
+        free_slots: (0..region::SLOTS).rev().collect(),
+        counter: 0,
+        terminals: Default::default(),
+        breach: None,
+    };
     let threads = Threads::new(state, Channel::from(gateway.0), command);
-    Ok(Broker { threads, children, news: Some(news), most_threads: plan.caps.processes.value, _in_proc })
+    Ok(Broker {
+        threads,
+        children,
+        news: Some(news),
+        listener: None,
+        most_threads: plan.caps.processes.value,
+        _in_proc,
+    })
 }
 
 /// Dropping it kills all that is left.
@@ -80,6 +96,7 @@ struct Broker {
     children: SignalFd,
     /// Until the command has started.
     news: Option<Channel<(), News>>,
+    listener: Option<Listener>,
     most_threads: u64,
     _in_proc: Vec<OwnedFd>,
 }
@@ -103,7 +120,12 @@ impl Broker {
                 self.kill_all();
                 break;
             }
-            let [order, answer, news] = self.wait(supervisor, if is_busy { Some(Duration::ZERO) } else { patience });
+            let [order, answer, news, call] =
+                self.wait(supervisor, if is_busy { Some(Duration::ZERO) } else { patience });
+            if let Some(listener) = self.listener.as_ref().filter(|_| call) {
+                // It fails only for a thread that a signal has taken away meanwhile.
+                _ = self.threads.answer(listener);
+            }
             if answer {
                 self.threads.hear_gateway().step("hear from the gateway")?;
             }
@@ -141,15 +163,19 @@ impl Broker {
         Ok(Some(true))
     }
 
-    /// Says whether the supervisor, the gateway and the command have spoken.
-    fn wait(&self, supervisor: &Supervisor, patience: Option<Duration>) -> [bool; 3] {
-        let mut events = vec![PollFd::new(&self.children, PollFlags::IN), PollFd::new(supervisor, PollFlags::IN)];
-        events.push(PollFd::new(&self.threads.gateway, PollFlags::IN));
-        events.extend(self.news.iter().map(|news| PollFd::new(news, PollFlags::IN)));
+    /// Says whether the supervisor, the gateway and the command have spoken, and whether a call waits for an answer.
+    fn wait(&self, supervisor: &Supervisor, patience: Option<Duration>) -> [bool; 4] {
+        let (news, listener) = (self.news.as_ref().map(AsFd::as_fd), self.listener.as_ref().map(AsFd::as_fd));
+        let sources = [Some(supervisor.as_fd()), Some(self.threads.gateway.as_fd()), news, listener, None];
+        let mut events = sources.map(|it| PollFd::from_borrowed_fd(it.unwrap_or(self.children.as_fd()), PollFlags::IN));
         // Whatever ends the wait, the caller looks at everything again.
         _ = poll(&mut events, patience.and_then(|patience| Timespec::try_from(patience).ok()).as_ref());
-        _ = rustix::io::read(&self.children, &mut [0; 1024]);
-        [1, 2, 3].map(|index| events.get(index).is_some_and(|event| !event.revents().is_empty()))
+        let [order, answer, has_news, call, children] = events.map(|event| event.revents());
+        if !children.is_empty() {
+            _ = rustix::io::read(&self.children, &mut [0; 1024]);
+        }
+        let has_call = listener.is_some() && call.contains(PollFlags::IN);
+        [!order.is_empty(), !answer.is_empty(), news.is_some() && !has_news.is_empty(), has_call]
     }
 
     fn hear_command(&mut self, supervisor: &Supervisor) -> Result<(), Failure> {
@@ -164,7 +190,10 @@ impl Broker {
                 })?;
                 self.tell_command()
             }
-            Some(Ok(News::Confined)) => supervisor.send(&FromBroker::Ready).step("answer the supervisor"),
+            Some(Ok(News::Confined { listener })) => {
+                self.listener = listener.map(|listener| Listener::new(listener.0));
+                supervisor.send(&FromBroker::Ready).step("answer the supervisor")
+            }
             Some(Ok(News::Failed(failure))) => Err(failure),
             // The socket closes when the program starts.
             _ => {

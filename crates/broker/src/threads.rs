@@ -6,6 +6,7 @@ use std::io;
 
 use protocol::Channel;
 use rustix::io::Errno;
+use sys::notify::{Listener, Notification};
 use sys::ptrace::{self, Registers, Resume, Stop};
 
 use crate::call::{Call, Held, Memory, Outcome, State, Step};
@@ -55,7 +56,7 @@ pub struct Threads {
 impl Threads {
     pub fn new(state: State, gateway: Channel<Question, Answer>, command: i32) -> Self {
         let handlers = calls::all().filter_map(|(number, _, treatment)| match treatment {
-            Treatment::Handle(handler) => Some((number, handler)),
+            Treatment::Handle(handler) | Treatment::Answer(handler) => Some((number, handler)),
             Treatment::Refuse(_) => None,
         });
         Self {
@@ -127,6 +128,7 @@ impl Threads {
     fn forget(&mut self, id: i32) {
         self.state.members.remove(id);
         self.state.audit.forget(id);
+        self.state.deadlines.forget(id);
         if let Some(Thread { stage: Stage::Calling(_, held) | Stage::Preparing(_, held), .. }) =
             self.threads.remove(&id)
         {
@@ -164,6 +166,21 @@ impl Threads {
         Ok(())
     }
 
+    /// The thread waits until it has the answer, and its id is not another's before the broker has heard of its end.
+    pub fn answer(&mut self, listener: &Listener) -> io::Result<()> {
+        let Notification { id, thread, number, arguments } = listener.receive()?;
+        let memory = self.threads.get_mut(&thread).and_then(|known| memory(thread, known).ok());
+        let outcome = memory.zip(self.handlers.get(&number)).map_or(Err(Errno::NOSYS), |(memory, handler)| {
+            handler(&mut Call { state: &mut self.state, memory, thread, number, arguments, held: Held::default() })
+        });
+        let result = match outcome {
+            Ok(Step::Answer(value)) => Some(value),
+            Ok(_) => None,
+            Err(errno) => Some(-i64::from(errno.raw_os_error())),
+        };
+        listener.reply(id, result)
+    }
+
     fn advance(&mut self, id: i32, thread: &mut Thread, stop: Stop) -> io::Result<()> {
         let mut signal = 0;
         thread.stage = match (stop, std::mem::take(&mut thread.stage)) {
@@ -188,7 +205,8 @@ impl Threads {
             (Stop::Filtered, _) => return Err(io::ErrorKind::InvalidData.into()),
             (Stop::Signal(number), stage) => {
                 signal = number;
-                Registers::of(id)?.spare_call(id).map(|()| stage)?
+                self.state.deadlines.on_signal(id, number);
+                Registers::of(id)?.spare_call(id, calls::is_answered).map(|()| stage)?
             }
             (_, stage) => stage,
         };

@@ -14,6 +14,7 @@ pub mod libraries;
 pub mod mounts;
 pub mod namespaces;
 pub mod netlink;
+pub mod notify;
 pub mod privilege;
 pub mod process;
 pub mod ptrace;

@@ -16,7 +16,9 @@ const CALL_INSTRUCTION_BYTES: u64 = if IS_X86 { 2 } else { 4 };
 
 const NT_PRSTATUS: usize = 1;
 const NT_ARM_SYSTEM_CALL: usize = 0x404;
-/// The kernel's own: start the call again, unless a handler runs.
+/// The kernel's own: start the call again if the handler asks for that, in any case, or unless a handler runs.
+const ERESTARTSYS: i64 = 512;
+const ERESTARTNOINTR: i64 = 513;
 const ERESTARTNOHAND: i64 = 514;
 
 /// Why a traced thread has stopped, or how it has ended.
@@ -82,6 +84,14 @@ pub fn next_stop() -> io::Result<Option<(i32, Stop)>> {
 pub fn resume(thread: i32, how: Resume, signal: i32) -> io::Result<()> {
     // SAFETY: it takes no pointer.
     unsafe { request(how as libc::c_long, thread, 0, signal as usize) }
+}
+
+/// At the end of a call: the result with which the kernel makes it again, unless a handler runs. The kernel looks at
+/// that only on its way to a signal or a stop, and another thread may have taken the signal, so this asks for a stop.
+pub fn restart_unless_handled(thread: i32) -> io::Result<i64> {
+    const INTERRUPT: libc::c_long = 0x4207;
+    // SAFETY: it takes no pointer.
+    unsafe { request(INTERRUPT, thread, 0, 0) }.map(|()| -ERESTARTNOHAND)
 }
 
 /// After [`Stop::Executed`]: a thread that runs a program takes over its process's id.
@@ -163,12 +173,15 @@ impl Registers {
         self.store_with_number(thread, -1)
     }
 
-    /// At a signal. A traced thread is woken even by one that it ignores, which must not end its call with `EINTR`.
-    /// arm64 has lost the call's first argument by then.
-    pub fn spare_call(self, thread: i32) -> io::Result<()> {
-        let is_broken =
-            self.number() >= 0 && self.number() != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
-        if IS_X86 && is_broken { self.finish(thread, -ERESTARTNOHAND) } else { Ok(()) }
+    /// At a signal, which must not end a call that only waited for a notification's answer. A traced thread is woken even
+    /// by one that it ignores, which must not end a call on a socket that has a time-out. arm64 has decided by then.
+    pub fn spare_call(self, thread: i32, is_notified: fn(i64) -> bool) -> io::Result<()> {
+        match self.result().wrapping_neg() {
+            _ if !IS_X86 || self.number() < 0 || self.number() == libc::SYS_close => Ok(()),
+            ERESTARTSYS if is_notified(self.number()) => self.finish(thread, -ERESTARTNOINTR),
+            errno if errno == i64::from(libc::EINTR) => self.finish(thread, -ERESTARTNOHAND),
+            _ => Ok(()),
+        }
     }
 }
 

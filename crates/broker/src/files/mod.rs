@@ -101,17 +101,30 @@ pub fn look(call: &mut Call<'_>, path: PathArgument) -> Outcome {
     if path.redirect(call)?.is_some_and(|it| it.is_missing()) { Err(Errno::NOENT) } else { Ok(Step::Run) }
 }
 
-/// For `stat` and its kin, whose buffer is the argument of this number. An answer saves the stop at the call's end.
+/// For `stat` and its kin, whose buffer is the argument of this number.
 pub fn describe(call: &mut Call<'_>, path: PathArgument, buffer: usize) -> Outcome {
-    match path.redirect(call)? {
-        Some(located) if located.is_missing() => Err(Errno::NOENT),
-        Some(Located { is_elsewhere: true, object: Ok(object), .. }) => {
-            let mask = (call.number == libc::SYS_statx).then(|| call.int(3) as u32);
-            let facts = sys::ptrace::raw_status(&object, mask).map_err(errno)?;
-            call.memory.write(call.arguments[buffer], &facts).map(|()| Step::Answer(0))
-        }
-        _ => Ok(Step::Run),
+    let text = path.text(call)?;
+    if text.is_empty() {
+        return Ok(Step::Run);
     }
+    let follows = path.follows(call, &text);
+    let Located { real, is_elsewhere, kind, object } = locate(call, path.folder(call), &text, follows)?;
+    let object = match object {
+        Err(errno) if !is_elsewhere && errno != Errno::NOENT => return Ok(Step::Run),
+        Err(Errno::LOOP) => {
+            // The broker may follow links of other processes that the tests may not.
+            let links = if kind == Kind::ThroughProc { ResolveFlags::empty() } else { ResolveFlags::NO_MAGICLINKS };
+            fs::openat2(fs::CWD, real, only_a_path(follows), Mode::empty(), links)?
+        }
+        object => object?,
+    };
+    let mask = (call.number == libc::SYS_statx).then(|| call.int(3) as u32);
+    let facts = sys::ptrace::raw_status(&object, mask).map_err(errno)?;
+    call.memory.write(call.arguments[buffer], &facts).map(|()| Step::Answer(0))
+}
+
+fn only_a_path(follows: bool) -> OFlags {
+    OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW }
 }
 
 /// The kernel's answer would leave Landlock out.
@@ -195,7 +208,6 @@ pub fn path_of(object: &OwnedFd) -> PathBuf {
 
 /// Holds on to an object, and gives the path that the kernel has for it.
 pub fn pin(real: &Path, follows: bool) -> Result<(OwnedFd, PathBuf)> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
-    let object = fs::open(real, flags, Mode::empty())?;
+    let object = fs::open(real, only_a_path(follows), Mode::empty())?;
     path_of(&object).read_link().map(|path| (object, path)).map_err(errno)
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, Mode, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use crate::processes::Members;
@@ -112,11 +112,10 @@ impl View {
     /// Most paths have no link in them, which one call can tell. `ELOOP` is for the others.
     fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> Result<OwnedFd> {
         let whole: PathBuf = start.iter().chain(parts.iter().map(OsString::as_os_str)).collect();
-        let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
         if whole.starts_with("/proc") || parts.iter().any(|part| part == "..") {
             return Err(Errno::LOOP);
         }
-        fs::openat2(fs::CWD, self.real(&whole), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        fs::openat2(fs::CWD, self.real(&whole), super::only_a_path(follows), Mode::empty(), ResolveFlags::NO_SYMLINKS)
     }
 
     /// Takes parts from `left` for as long as they exist.
