@@ -5,7 +5,7 @@ import os
 import signal
 import textwrap
 
-from harness import HOME, PRIVATE, PUBLIC, SECRET, inside, processes, wait_until
+from harness import BINARY, HOME, PRIVATE, PUBLIC, SECRET, inside, processes, wait_until
 from harness.archives import programs, saved, tar
 
 CLIENT = """
@@ -109,6 +109,14 @@ def test_ports_are_the_tests_alone_and_sigkill_leaves_nothing(job, docker):
     assert inside.tcp("127.0.0.1", 8000) == "ECONNREFUSED"
     run.process.send_signal(signal.SIGKILL)
     assert wait_until(lambda: not leftovers()), leftovers()
+
+
+def test_sigkill_of_rootless_setup_leaves_no_file_of_another_id(job, docker):
+    script = "mkdir /own && touch /own/file && busybox chown -R 999:999 /own && echo ready && sleep 300"
+    run = job.launch(["docker", "run", "lab/busybox:1", "sh", "-c", script], *docker, "--elevate", "never")
+    assert wait_until(lambda: "ready" in run.text or run.process.poll() is not None, 60)
+    os.kill(min(processes(f"{BINARY} __setup")), signal.SIGKILL)
+    assert run.wait().code == 125 and wait_until(lambda: not leftovers()), leftovers()
 
 
 def test_a_container_counts_towards_the_caps(job, contain, docker):

@@ -62,7 +62,7 @@ pub fn enter_network(route: Route, &Caller { uid, gid, .. }: &Caller) -> Result<
 }
 
 /// More ids than one's own can be mapped only from outside.
-fn enter_with_extra_ids() -> Result<(), Failure> {
+pub fn enter_with_extra_ids() -> Result<(), Failure> {
     unshare(USER_AND_NETWORK).step("create a user namespace")?;
     setup::tell(FromSetup::NeedsIds)?;
     match setup::supervisor().and_then(|channel| channel.receive()).step("wait for the ids")? {

@@ -30,7 +30,10 @@ pub fn main() -> ExitCode {
     let request = supervisor().and_then(|channel| channel.send(&FromSetup::Started).and_then(|()| channel.receive()));
     let served = request.and_then(|request| match request {
         ToSetup::Build { spec, init, streams, sidecar } => run(&spec, init, streams, sidecar),
-        ToSetup::CleanUp(leftovers) => {
+        ToSetup::CleanUp { leftovers, needs_extra_ids } => {
+            if needs_extra_ids {
+                namespaces::enter_with_extra_ids().or_log("take the subordinate ids");
+            }
             clean_up(&leftovers);
             Ok(())
         }

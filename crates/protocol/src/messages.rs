@@ -17,8 +17,11 @@ pub enum ToSetup {
         sidecar: Option<Box<Sidecar>>,
     },
     IdsMapped,
-    /// Comes alone, to remove what a killed setup stage left.
-    CleanUp(Leftovers),
+    /// Comes in place of `Build`, to remove what a killed setup stage left.
+    CleanUp {
+        leftovers: Leftovers,
+        needs_extra_ids: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

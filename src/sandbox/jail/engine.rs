@@ -77,7 +77,7 @@ impl Engine {
     }
 
     /// Shows the tests its socket, and returns the variables that lead their clients there.
-    pub fn announce(plan: &mut Plan) -> [(&'static str, String); 4] {
+    pub fn announce(plan: &mut Plan) -> [(&'static str, String); 5] {
         plan.add_scratch_folder(SOCKET_FOLDER, false);
         // Docker publishes any port, and the engine has no capability in this network.
         plan.network_settings.retain(|(name, _)| name != FIRST_OPEN_PORT);
@@ -86,6 +86,8 @@ impl Engine {
             ("DOCKER_HOST", format!("unix://{}/{SOCKET}", SOCKET_FOLDER.0)),
             // That is a container which removes the others, and the end of the run does that.
             ("TESTCONTAINERS_RYUK_DISABLED", "true".into()),
+            // Java's client would check mounts with an image that nobody has named.
+            ("TESTCONTAINERS_CHECKS_DISABLE", "true".into()),
             ("TESTCONTAINERS_HOST_OVERRIDE", "localhost".into()),
             ("TESTCONTAINERS_CONNECTION_MODE", "docker_host".into()),
         ]

@@ -91,6 +91,12 @@ impl Setup {
         }
     }
 
+    /// It blocks, for a caller that is being dropped.
+    pub fn until_it_needs_ids(&self) -> Result<(), Failure> {
+        while !matches!(self.channel.receive().step("hear from the setup stage")?, FromSetup::NeedsIds) {}
+        Ok(())
+    }
+
     /// Once it is ready, it says nothing more until its end.
     pub fn has_ended(&self) -> bool {
         self.channel.poll(Some(Duration::ZERO))

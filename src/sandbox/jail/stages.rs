@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use protocol::{
-    Access, Cause, Channel, Content, Ending, Failure, Fd, FromInit, FromSetup, Leftovers, Plan, Route, Sidecar, Spec,
-    Step, ToInit, ToSetup,
+    Access, Caller, Cause, Channel, Content, Ending, Failure, Fd, FromInit, FromSetup, Leftovers, Plan, Route, Sidecar,
+    Spec, Step, ToInit, ToSetup,
 };
 use rustix::fs::StatxAttributes;
 use sys::{Beneath, Claim};
@@ -40,6 +40,8 @@ struct Stages {
     init: Channel<ToInit, FromInit>,
     scratch: Claim,
     leftovers: Leftovers,
+    /// Files of these ids can be removed only by who holds them.
+    extra_ids: Option<(Subordinate, Caller)>,
 }
 
 pub async fn build(
@@ -56,6 +58,7 @@ pub async fn build(
     if let Some(ids) = extra_ids {
         let FromSetup::NeedsIds = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
         ids.grant(&plan.caller, stages.setup.pid())?;
+        stages.extra_ids = Some((ids.clone(), plan.caller.clone()));
         stages.setup.send(&ToSetup::IdsMapped)?;
     }
     let FromSetup::Network(sockets) = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
@@ -129,10 +132,20 @@ impl Stages {
         let scratch =
             Claim::new(parent, 0o700).step(format_args!("create a scratch folder in {}", parent.display()))?;
         spec.plan.scratch.path.clone_from(&scratch.path);
-        let stages = Self { setup, init, scratch, leftovers: spec.leftovers() };
+        let stages = Self { setup, init, scratch, leftovers: spec.leftovers(), extra_ids: None };
         let streams = streams.copy()?;
         stages.setup.send(&ToSetup::Build { spec: spec.into(), init: Fd(inits_end.into()), streams, sidecar })?;
         Ok(stages)
+    }
+
+    fn clean_up(&self) -> Result<(), Failure> {
+        let setup = Setup::spawn(self.setup.route)?;
+        setup
+            .send(&ToSetup::CleanUp { leftovers: self.leftovers.clone(), needs_extra_ids: self.extra_ids.is_some() })?;
+        let Some((ids, caller)) = &self.extra_ids else { return Ok(()) };
+        setup.until_it_needs_ids()?;
+        ids.grant(caller, setup.pid())?;
+        setup.send(&ToSetup::IdsMapped)
     }
 
     /// If init has gone, its answer or the lack of one says why.
@@ -158,8 +171,7 @@ impl Drop for Stages {
         // Setup removes the scratch folder after the cgroups, so if it is still there, setup was killed or never ran.
         if std::fs::remove_dir(&self.scratch.path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
             self.scratch.folder.unlock().or_trace("release the scratch folder");
-            let clean_up = ToSetup::CleanUp(self.leftovers.clone());
-            Setup::spawn(self.setup.route).and_then(|setup| setup.send(&clean_up)).or_trace("clean up after setup");
+            self.clean_up().or_trace("clean up after setup");
             sys::remove_tree(&self.scratch.path).or_trace("remove the scratch folder once more");
         }
     }
