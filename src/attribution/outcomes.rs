@@ -86,6 +86,11 @@ impl Outcomes {
         self.unfinished.iter().map(|culprit| failed(culprit.clone(), "its process ended before it did"))
     }
 
+    pub fn failure_message(test: &str, text: &str) -> String {
+        let text: String = text.trim().chars().take(MESSAGE_CHARACTERS).collect();
+        format!("{test} failed{}{text}", if text.is_empty() { "" } else { ": " })
+    }
+
     pub fn total(&self) -> u64 {
         self.passed + self.failed + self.skipped
     }
@@ -165,8 +170,6 @@ impl Outcomes {
 
 fn failed(culprit: Culprit, message: &str) -> Finding {
     let subject = culprit.test.clone().or(culprit.file.clone()).unwrap_or_else(|| "a test".into());
-    let message: String = message.trim().chars().take(MESSAGE_CHARACTERS).collect();
-    let separator = if message.is_empty() { "" } else { ": " };
-    let message = format!("{} failed{separator}{message}", culprit.short_test().unwrap_or(&subject));
+    let message = Outcomes::failure_message(culprit.short_test().unwrap_or(&subject), message);
     Finding::new(Rule::TestFailed, subject, message).by(culprit)
 }

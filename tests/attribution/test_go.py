@@ -130,3 +130,39 @@ def test_go_prints_the_same_and_keeps_its_caches(module):
     run = module.contain([*GO_TEST, "-x", "-count=1", "./bad"], env={"GOFLAGS": "-tags=own"})
     assert "/link -o" in run.text and "/compile -o" not in run.text
     assert run.report["tests"] == {"passed": 0, "failed": 2, "skipped": 0}
+
+
+def test_namesakes_both_run_and_a_verbose_failure_has_its_line(module):
+    inner = """\
+        package a
+        import "testing"
+        func TestNew(t *testing.T) {
+            t.Parallel()
+            t.Run("card", func(t *testing.T) { t.Fatal("wrong total") })
+            t.Run("cash", func(t *testing.T) { t.Log("fine") })
+        }"""
+    module.write("a/in_test.go", inner)
+    module.write("a/out_test.go", 'package a_test\nimport "testing"\nfunc TestNew(t *testing.T) { t.Log("outer") }\n')
+    run = module.contain([*GO_TEST, "-v", "./a"])
+    assert (run.code, run.stdout.count("outer"), run.report["tests"]) == (
+        1,
+        1,
+        {"passed": 1, "failed": 1, "skipped": 0},
+    )
+    [failure] = run.findings("test-failed")
+    assert (failure["file"], failure["line"], failure["message"]) == ("a/in_test.go", 5, "TestNew failed: wrong total")
+
+
+def test_a_rerun_is_flaky_and_a_second_round_is_not(module):
+    source = """\
+        package b
+        import ("os"; "testing")
+        func TestGood(t *testing.T) {}
+        func TestWobbles(t *testing.T) { if os.Mkdir("/tmp/tried", 0o700) == nil { t.Fatal("first try") } }"""
+    module.write("b/b_test.go", source)
+    reruns = "go test -vet=off -json ./b; go test -vet=off -json '-test.run=^TestWobbles$' shop/b"
+    for script in (reruns, f"({reruns}) >/dev/null"):
+        run = module.contain(["sh", "-c", script])
+        assert run.report["tests"] == {"passed": 2, "failed": 0, "skipped": 0, "flaky": 1}, run
+    run = module.contain([*GO_TEST, "-json", "-count=2", "./b"])
+    assert (run.report["tests"], len(run.findings("test-failed"))) == ({"passed": 3, "failed": 1, "skipped": 0}, 1)

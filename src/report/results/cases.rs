@@ -57,25 +57,29 @@ impl GoSkip {
 /// Holds the names from a stream until the run has ended and their files can be looked for.
 #[derive(Debug, Default)]
 pub struct Cases {
-    /// The Go package, which Rust's tests lack, the name, and the reason for a skip.
-    names: Vec<([Box<str>; 3], TestState)>,
+    /// The Go package, which Rust's tests lack, the name, and the reason for a skip; and whether it is flaky.
+    names: Vec<([Box<str>; 3], TestState, bool)>,
     bytes: usize,
     pub dropped: u64,
 }
 
 impl Cases {
     pub fn add(&mut self, package: &str, name: &str, state: TestState) {
-        self.push([package, name, ""], state);
+        self.push([package, name, ""], state, false);
+    }
+
+    pub fn add_flaky(&mut self, package: &str, name: &str) {
+        self.push([package, name, ""], TestState::Passed, true);
     }
 
     pub fn add_skipped(&mut self, package: &str, name: &str, reason: &str) {
-        self.push([package, name, reason], TestState::Skipped);
+        self.push([package, name, reason], TestState::Skipped, false);
     }
 
-    fn push(&mut self, texts: [&str; 3], state: TestState) {
+    fn push(&mut self, texts: [&str; 3], state: TestState, is_flaky: bool) {
         self.bytes = self.bytes.saturating_add(texts.iter().map(|text| text.len()).sum::<usize>() + ENTRY_BYTES);
         if self.bytes <= BUDGET_BYTES {
-            self.names.push((texts.map(Box::from), state));
+            self.names.push((texts.map(Box::from), state, is_flaky));
         } else {
             self.dropped += 1;
         }
@@ -87,13 +91,13 @@ impl Cases {
     }
 
     pub fn cases(&self) -> impl Iterator<Item = Case<'_>> {
-        self.names.iter().map(|([class, name, reason], state)| Case {
+        self.names.iter().map(|([class, name, reason], state, is_flaky)| Case {
             class,
             name,
             suite: "",
             file: "",
             state: *state,
-            is_flaky: false,
+            is_flaky: *is_flaky,
             is_rust: class.is_empty(),
             reason,
         })

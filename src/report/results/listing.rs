@@ -8,7 +8,7 @@ use policy::finding::{Finding, Rule};
 use super::cases::{Case, Cases, GoSkip, Ran};
 use super::excerpt::without_colours;
 use super::locate::{Described, Locator};
-use super::output::{Printed, Summaries};
+use super::output::Printed;
 use super::{Failure, MAX_LISTED, Reading, Results, add_counts, message};
 use crate::events::TestState;
 use crate::report::text::shorten;
@@ -168,9 +168,9 @@ impl<'a> Listing<'a> {
             flaky: self.flaky,
             go_skips: self.go_skips,
             unnamed: self.unnamed,
-            summaries: Summaries::default(),
             findings: failed.chain(self.unreadable).collect(),
             omitted: omitted.map(|(rule, count)| Omitted { rule, level: rule.level(), count }).collect(),
+            ..Results::default()
         }
     }
 }

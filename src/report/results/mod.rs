@@ -49,6 +49,7 @@ pub struct Results {
     /// Tests that were counted, but that there was no room to name to `on_test`.
     pub unnamed: u64,
     pub go_skips: Vec<cases::GoSkip>,
+    pub go_logs: Vec<output::GoLog>,
     pub summaries: output::Summaries,
 }
 
@@ -77,7 +78,7 @@ enum Reading {
 pub fn collect(
     sources: &Sources,
     reports: &[ReportFile],
-    outputs: Vec<OutputReader>,
+    mut outputs: Vec<OutputReader>,
     redact: &dyn Fn(&str) -> String,
     on_test: &mut dyn FnMut(Ran),
 ) -> Results {
@@ -100,7 +101,7 @@ pub fn collect(
     }
 
     // Files win, so that nothing counts twice. Output that fails where every file passes is of other tests.
-    let summaries = output::summaries(&outputs);
+    let (summaries, go_logs) = (output::summaries(&outputs), output::go_logs(&mut outputs, redact));
     let printed = output::finish(outputs);
     if listing.counts().is_none_or(|counts| counts.failed == 0 && !printed.failures.is_empty()) {
         let reading = listing.add_printed(printed, Path::new(""));
@@ -108,7 +109,7 @@ pub fn collect(
     } else {
         listing.name_all(&printed.cases, Path::new(""));
     }
-    Results { summaries, ..listing.finish() }
+    Results { summaries, go_logs, ..listing.finish() }
 }
 
 fn add_counts(sum: &mut Counts, more: Counts) {

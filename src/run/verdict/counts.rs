@@ -16,10 +16,15 @@ pub fn complete(
     status: Option<u8>,
 ) -> Option<Note> {
     let note = if has_failure(results) { None } else { add_hooks(results, outcomes, retried, status) };
+    let Some(counts) = &mut results.counts else { return note };
     // Many reports show only a test's last try.
-    if let Some(counts) = results.counts.as_mut().filter(|counts| counts.flaky == 0) {
+    if counts.flaky == 0 {
         results.flaky = outcomes.flaky.union(retried).cloned().collect();
         counts.flaky = counts.passed.min(results.flaky.len() as u64);
+    }
+    // One that is run twice on purpose, and fails once, has failed.
+    for failure in results.findings.iter().filter(|finding| finding.rule == Rule::TestFailed) {
+        counts.flaky = counts.flaky.saturating_sub(results.flaky.remove(&failure.subject).into());
     }
     note
 }
@@ -42,7 +47,8 @@ fn add_hooks(
     }
 
     let mut failures = std::mem::take(&mut outcomes.failures);
-    failures.retain(|failure| !retried.contains(&failure.subject));
+    failures.retain(|failure| status != Some(0) || !retried.contains(&failure.subject));
+    failures.iter_mut().for_each(|failure| add_go_log(failure, results));
     if outcomes.failed == 0 && status.is_some() && !outcomes.has_gaps {
         failures.extend(outcomes.unfinished_as_failures());
     }
@@ -63,6 +69,13 @@ fn add_hooks(
 
     let text = "Some of the hooks' messages were unreadable, so test counts are missing and lines may be.";
     (needs_hooks && outcomes.has_gaps).then(|| Note { level: Level::Notice, text: text.into() })
+}
+
+fn add_go_log(failure: &mut Finding, results: &Results) {
+    let Some((file, test)) = failure.subject.rsplit('/').next().and_then(|name| name.split_once("::")) else { return };
+    if let Some(log) = results.go_logs.iter().rfind(|log| log.test == test && log.file == file) {
+        (failure.line, failure.message) = (Some(log.line), Outcomes::failure_message(test, &log.text));
+    }
 }
 
 fn has_failure(results: &Results) -> bool {

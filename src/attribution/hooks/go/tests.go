@@ -32,12 +32,13 @@ type test struct {
 	// How many tests had begun with this one, if no other was running then.
 	aloneAt     int
 	hasReturned bool
+	isRetry     bool
 }
 
 var (
 	isActive = activate()
 	folder   string
-	bodies   = map[string]func(*testing.T){}
+	bodies   = map[string][]func(*testing.T){}
 
 	lock    sync.Mutex
 	running = map[unsafe.Pointer]*test{}
@@ -56,7 +57,8 @@ func init() {
 	folder, _ = syscall.Getwd()
 	announceAncestors()
 	for index := range listed {
-		bodies[listed[index].Name], listed[index].F = listed[index].F, run
+		name := listed[index].Name
+		bodies[name], listed[index].F = append(bodies[name], listed[index].F), run
 	}
 }
 
@@ -65,10 +67,19 @@ func init() {
 //
 //go:linkname run runtime.deferreturn
 func run(t *testing.T) {
-	body := bodies[t.Name()]
+	body := nextBody(t.Name())
 	current := begin(t, body)
 	body(t)
 	current.hasReturned = true
+}
+
+// A package and its external tests may each have a test of one name. Each runs once in a round.
+func nextBody(name string) func(*testing.T) {
+	lock.Lock()
+	defer lock.Unlock()
+	queue := bodies[name]
+	bodies[name] = append(queue[1:], queue[0])
+	return queue[0]
 }
 
 func begin(t *testing.T, body func(*testing.T)) *test {
@@ -81,6 +92,8 @@ func begin(t *testing.T, body func(*testing.T)) *test {
 	if begun++; len(running) == 0 {
 		current.aloneAt = begun
 	}
+	// gotestsum tries each failed test again in a process of its own.
+	current.isRetry = begun == 1 && strings.Contains(strings.Join(os.Args, " "), " -test.run=^"+t.Name()+"$")
 	running[mark] = current
 	lock.Unlock()
 	watchChildren()
@@ -97,6 +110,7 @@ func begin(t *testing.T, body func(*testing.T)) *test {
 }
 
 func end(t *testing.T, current *test) {
+	retry := `,"is_retry":` + strconv.FormatBool(current.isRetry)
 	switch {
 	// A panic has not marked the test as failed yet.
 	case t.Failed() || !(current.hasReturned || t.Skipped()):
@@ -113,11 +127,11 @@ func end(t *testing.T, current *test) {
 				where.line, logged = line, rest
 			}
 		}
-		send("end", text("outcome", "failed"), text("message", logged), current.fields(), where.fields())
+		send("end", text("outcome", "failed"), text("message", logged), current.fields(), where.fields(), retry)
 	case t.Skipped():
 		send("end", text("outcome", "skipped"), current.fields())
 	default:
-		send("end", text("outcome", "passed"), current.fields())
+		send("end", text("outcome", "passed"), current.fields(), retry)
 	}
 }
 

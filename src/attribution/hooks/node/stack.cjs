@@ -15,6 +15,8 @@ const RealError = Error;
 const { captureStackTrace } = Error;
 /** Newer versions of Node start with a formatter of their own. */
 const nodesFormatter = Error.prepareStackTrace;
+/** @type {Set<string>} Node is slow to find that a file has no source map. */
+const unmapped = new Set();
 
 /** The callers, and the functions that await them. */
 function capture() {
@@ -67,8 +69,11 @@ function placeOf(site) {
     if (typeof text === 'string') return placesIn(text)[0];
   }
   const [name, line] = [site.getFileName() ?? '', site.getLineNumber() ?? 0];
-  const map = findSourceMap(name);
-  if (!map) return { file: pathOf(name), line };
+  const map = unmapped.has(name) ? undefined : findSourceMap(name);
+  if (!map) {
+    unmapped.add(name);
+    return { file: pathOf(name), line };
+  }
   const entry = map.findEntry(line - 1, (site.getColumnNumber() ?? 1) - 1);
   if (!('originalSource' in entry) || !isOwn(entry.originalSource)) return undefined;
   return { file: pathOf(entry.originalSource), line: entry.originalLine + 1 };

@@ -24,15 +24,21 @@ static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r#"(?-u)\{{\s*(?:{mocha}|{rspec}|"protocolVersion"\s*:)"#)).expect("the pattern is valid")
 });
 
+/// JavaScript can write half a surrogate pair, which is no text. The other two branches step over what is whole.
+static HALF_A_PAIR: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)(?<whole>\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w").expect("the pattern is valid")
+});
+
 pub fn is_in(text: &[u8]) -> bool {
     OPENING.is_match(text)
 }
 
 /// A script may have run several suites into one file.
-pub fn read(mut text: &[u8], tally: &mut Tally) -> Result<(), String> {
+pub fn read(text: &[u8], tally: &mut Tally) -> Result<(), String> {
     if text.len() > MAX_BYTES {
         return Err(format!("it is JSON of more than {} MiB", MAX_BYTES >> 20));
     }
+    let mut text = &*HALF_A_PAIR.replace_all(text, &b"$whole"[..]);
     while let Some(opening) = OPENING.captures(text) {
         text = &text[opening.get_match().start()..];
         match (opening.name("mocha"), opening.name("rspec")) {

@@ -1,7 +1,7 @@
 //! The events of `go test -json`.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -49,6 +49,8 @@ pub struct Parser {
     /// Before Go 1.24, a package that does not build gets a plain line and no event.
     unbuilt: Vec<String>,
     failures: Vec<Failure>,
+    /// Those of packages that have ended. Another run of one is a retry, unlike a round of `-count`.
+    failed_earlier: BTreeSet<Key>,
     cases: Cases,
     text_bytes: usize,
     name_bytes: usize,
@@ -91,7 +93,15 @@ impl Parser {
                 }
             }
             "pass" | "skip" | "fail" if key.1.is_empty() => self.end_package(key, &event),
-            "fail" => self.fail_test(key),
+            "fail" => {
+                self.take_back(&key);
+                self.fail_test(key);
+            }
+            "pass" if self.take_back(&key) => {
+                self.close(&key);
+                self.cases.add_flaky(&key.0, &key.1);
+                (self.counts.passed, self.counts.flaky) = (self.counts.passed + 1, self.counts.flaky + 1);
+            }
             "pass" => {
                 self.close(&key);
                 self.cases.add(&key.0, &key.1, TestState::Passed);
@@ -135,6 +145,13 @@ impl Parser {
         closed
     }
 
+    /// Whether this was a retry, which then stands for the failure.
+    fn take_back(&mut self, key: &Key) -> bool {
+        let is_it = |failure: &Failure| (&failure.class, &failure.name) == (&key.0, &key.1);
+        let position = self.failed_earlier.remove(key).then(|| self.failures.iter().position(is_it)).flatten();
+        position.map(|position| self.failures.remove(position)).inspect(|_| self.counts.failed -= 1).is_some()
+    }
+
     fn fail_test(&mut self, key: Key) {
         let trace = self.close(&key).output;
         if let Some(package) = self.unfinished.get_mut(&(key.0.clone(), String::new())) {
@@ -155,6 +172,10 @@ impl Parser {
             } else {
                 self.close(&test);
             }
+        }
+        if has_failed {
+            let own = self.failures.iter().filter(|failure| failure.class == key.0);
+            self.failed_earlier.extend(own.map(|failure| (failure.class.clone(), failure.name.clone())));
         }
         let package = self.close(&key);
         if has_failed && !package.is_explained {

@@ -2,12 +2,15 @@
 
 mod cargo;
 mod go;
+mod go_verbose;
 mod summaries;
 
 use memchr::{memchr, memmem, memrchr};
 
 use super::cases::Cases;
+use super::excerpt::without_colours;
 use super::{Failure, MAX_LISTED, Reading, add_counts};
+pub use go_verbose::GoLog;
 pub use summaries::Summaries;
 
 /// No runner's own line is longer.
@@ -17,8 +20,9 @@ const TEXT_BUDGET: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 300;
 /// Until a line holds one of these, the output is not even split into lines.
 #[rustfmt::skip]
-const MARKERS: [&[u8]; 8] = [
+const MARKERS: [&[u8]; 11] = [
     b"\"Action\":", b"\nrunning ", b" panicked at ", b"FAIL\t", b"  \t", b" run: ", b"could not compile `", b", to rerun pass",
+    b"\n=== ", b"--- FAIL: ", b"_test.go:",
 ];
 
 /// Reads one stream of the command, in bounded memory.
@@ -26,6 +30,7 @@ const MARKERS: [&[u8]; 8] = [
 pub struct OutputReader {
     unfinished_line: Vec<u8>,
     go: go::Parser,
+    go_verbose: go_verbose::Parser,
     cargo: cargo::Parser,
     summaries: Summaries,
 }
@@ -80,6 +85,7 @@ impl OutputReader {
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         if !line.starts_with(b"{") {
             self.summaries.line(line);
+            self.go_verbose.line(line);
         }
         if !self.go.line(line) {
             self.cargo.line(line);
@@ -99,6 +105,11 @@ pub fn summaries(readers: &[OutputReader]) -> Summaries {
     let mut all = Summaries::default();
     readers.iter().for_each(|reader| all.add(reader.summaries));
     all
+}
+
+pub fn go_logs(readers: &mut [OutputReader], redact: &dyn Fn(&str) -> String) -> Vec<GoLog> {
+    let logs = readers.iter_mut().flat_map(|reader| reader.go_verbose.failed.drain(..));
+    logs.map(|log| GoLog { text: redact(&without_colours(&log.text)), ..log }).collect()
 }
 
 pub fn finish(mut readers: Vec<OutputReader>) -> Printed {
