@@ -12,7 +12,10 @@ use super::names::globs;
 /// What most SDKs call the options that send a client elsewhere.
 const ENDPOINTS: &str = "base_url baseURL baseUrl api_base endpoint host http_client httpClient fetch transport";
 /// Replacing one of these still lets the calls go out.
-const SETTINGS: [&str; 6] = ["api_key", "apiKey", "api_version", "max_network_retries", "organization", "region"];
+const SETTINGS: &str =
+    "api_key apiKey api_version enable_telemetry log max_network_retries organization region timeout";
+/// As in a project's own `STRIPE_SECRET_KEY`.
+const CREDENTIALS: [&str; 4] = ["_KEY", "_TOKEN", "_SECRET", "_SID"];
 
 static SDKS: LazyLock<BTreeMap<String, Sdk>> =
     LazyLock::new(|| toml::from_str(include_str!("sdks.toml")).expect("the built-in list is valid"));
@@ -45,7 +48,7 @@ pub fn named_in(path: &str) -> impl Iterator<Item = (&'static str, &'static Sdk)
 }
 
 pub fn is_setting(member: &str) -> bool {
-    SETTINGS.contains(&member)
+    SETTINGS.split(' ').any(|name| name == member) || CREDENTIALS.iter().any(|end| member.ends_with(end))
 }
 
 impl Sdk {
