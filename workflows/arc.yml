@@ -12,6 +12,7 @@ jobs:
     permissions:
       contents: read
       checks: write # posts the check and its annotations
+      pull-requests: read # tells which findings are new
     steps:
       - uses: actions/checkout@v6
         with:

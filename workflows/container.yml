@@ -12,6 +12,7 @@ jobs:
     permissions:
       contents: read
       checks: write # posts the check and its annotations
+      pull-requests: read # tells which findings are new
     container:
       image: python:3.13-slim # zizmor: ignore[unpinned-images] pin it to the digest that you have reviewed
     services:

@@ -57,8 +57,9 @@ jobs:
     permissions:
       contents: read
       checks: write # posts the check
+      pull-requests: read # tells which findings are new
     env:
-      DEPLOY_TOKEN: not-a-real-secret
+      DEPLOY_TOKEN: ${{ secrets.GITHUB_TOKEN }}
     steps:
       - uses: actions/checkout@v6
         with:

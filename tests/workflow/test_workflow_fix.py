@@ -1,5 +1,6 @@
 """What `workflow fix` writes, what it keeps, and what it leaves alone."""
 
+import re
 import textwrap
 
 import pytest
@@ -193,10 +194,17 @@ def test_keys_move_or_go_wherever_they_stand(job):
     assert_valid(job, path)
 
 
-@pytest.mark.parametrize(("permissions", "is_mentioned"), [("{contents: read}", True), ("{checks: write}", False)])
-def test_a_missing_permission_is_mentioned_and_not_added(job, permissions, is_mentioned):
+@pytest.mark.parametrize(
+    ("permissions", "missing"),
+    [
+        ("{contents: read}", "checks pull-requests"),
+        ("read-all", "checks"),
+        ("{checks: write, pull-requests: read}", ""),
+    ],
+)
+def test_a_missing_permission_is_mentioned_and_not_added(job, permissions, missing):
     path = workflow(job, "- run: pytest\n", f"{LINUX}\npermissions: {permissions}")
-    assert ("checks: write" in fix(job).text) == is_mentioned
+    assert re.findall(r"needs `([\w-]+): \w+` under", fix(job).text) == missing.split()
     assert f"permissions: {permissions}\n" in path.read_text()
 
 

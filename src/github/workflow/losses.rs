@@ -26,8 +26,12 @@ pub struct Losses {
 pub fn losses(checkout: &Checkout<'_>, step: &Step<'_>, survey: &Survey) -> Losses {
     let mut losses = Losses::default();
     let permissions = step.job.get("permissions").or(step.workflow.get("permissions"));
-    if !permissions.is_some_and(|it| it.text() == Some("write-all") || it.text_at(&["checks"]) == Some("write")) {
+    let granted = |scope| permissions.and_then(|it| it.text().or(it.text_at(&[scope]))).unwrap_or("none");
+    if !granted("checks").starts_with("write") {
         losses.notes.push("needs `checks: write` under `permissions` to post its check".to_owned());
+    }
+    if granted("pull-requests") == "none" {
+        losses.notes.push("needs `pull-requests: read` under `permissions` to tell which findings are new".to_owned());
     }
     losses.variables(step);
     losses.files(checkout, step);
