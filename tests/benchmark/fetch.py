@@ -6,8 +6,7 @@ import subprocess
 import sys
 
 from benchmark.peers import INSTALLED
-from benchmark.public_suites import JEST
-from compatibility.catalog import FLASK
+from benchmark.public_suites import UNHOOKED
 from compatibility.fetch import fetch
 
 # By the program that each brings. srt needs rg and socat.
@@ -55,7 +54,7 @@ def main():
     if not (INSTALLED / "mitmproxy/bin/mitmdump").exists():
         attempt(sys.executable, "-m", "venv", INSTALLED / "mitmproxy")
         attempt(INSTALLED / "mitmproxy/bin/pip", "install", "-q", "mitmproxy==11.0.2")
-    fetch([FLASK, JEST])
+    fetch(suite for suite, _ in UNHOOKED.values())
 
 
 if __name__ == "__main__":

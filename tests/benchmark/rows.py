@@ -99,6 +99,17 @@ def test_jest(job, table):
     time_suite(job, table, "css-to-react-native's suite, with jest", public_suites.JEST)
 
 
+@pytest.mark.parametrize("runner", public_suites.UNHOOKED)
+def test_hooks(job, table, runner):
+    suite, unhooked = public_suites.UNHOOKED[runner]
+    public_suites.prepare(job, suite)
+    scripts = {"hooked": suite.command, "without it": unhooked}
+    series = on_one_core(job, [contained(["bash", "-c", script], name=name) for name, script in scripts.items()], 3)
+    table.add(f"The hook for {runner}, on {suite.name}: CPU time", CPU_TIME, *series)
+    public_suites.check_counts(suite, series)
+    assert [bool(report_of(one.samples[0])["tests"]) for one in series] == [True, False]
+
+
 def through_each_relay(client, port):
     """`client` makes the command that calls a host."""
     command = client(LOOPBACK)

@@ -2,13 +2,14 @@
 
 from functools import partial
 
-from compatibility.counts import junit_counts, prove_counts, unittest_counts
+from compatibility.counts import junit_counts, mocha_counts, prove_counts, ruby_counts, unittest_counts
 from compatibility.suite import Suite
 from suites.sameness import cargo_counts, go_counts, pytest_counts, tap_counts
 
 python = partial(Suite, "Python", parse=pytest_counts)
 javascript = partial(Suite, "JavaScript", parse=tap_counts)
 rust = partial(Suite, "Rust", parse=cargo_counts)
+ruby = partial(Suite, "Ruby", parse=ruby_counts)
 perl = partial(Suite, "Perl", parse=prove_counts)
 
 
@@ -31,6 +32,16 @@ def java(name, version, selection, tests, encoding="utf-8"):
 
 
 FLASK = python("flask", "3.1.0", "pytest tests", needs=("asgiref", "python-dotenv", "click==8.1.8"))
+# The others expect the JSON errors of an older Node.
+EXPRESS = javascript(
+    "node-express", "4.18.2+~4.17.14-1", "node node_modules/mocha/bin/mocha.js -r test/support/env -R dot -i -f strict",
+    needs=("mocha@10.0.0", "supertest@6.3.0", "after@0.8.2", "cookie-parser@1.4.6", "morgan@1.10.0"),
+    parse=mocha_counts, is_from_debian=True)  # fmt: skip
+HASHIE = ruby("ruby-hashie", "5.0.0-2", "env -u CI rspec spec/hashie", needs=("ruby-rspec-pending-for",))
+MUSTACHE = ruby("ruby-mustache", "1.1.1-2", "ruby -Ilib -e 'Dir[%(./test/*_test.rb)].each { require _1 }'")
+COMMONS_IO = java("commons-io", "2.11.0-2", ".*(File|Path).*Test.*",
+                  "src/test/java/org/apache/commons/io/{File*,file/*}.java", encoding="iso-8859-1")  # fmt: skip
+GO_NET = go("net", "-skip MultiPathTCP ")
 SUITES = [
     python("click", "8.1.8", "pytest tests"),
     FLASK,
@@ -55,17 +66,19 @@ SUITES = [
         "safer-buffer@2.1.2")),
     javascript("minimist", "1.2.8", "npx tape 'test/*.js'", needs=("tape@5.9.0",)),
     javascript("@fastify/cors", "11.0.1", "node --test", needs=("fastify@5.3.3", "cors@2.8.5")),
+    EXPRESS,
     rust("semver", "1.0.26", "cargo test --tests"),
     rust("tempfile", "3.14.0", "cargo test --tests"),
     rust("walkdir", "2.5.0", "cargo test --lib"),
-    go("net", "-skip MultiPathTCP "),
+    GO_NET,
     go("net/http/httputil"),
     go("os"),
     go("os/exec"),
     go("os/signal"),
-    java("commons-io", "2.11.0-2", ".*(File|Path).*Test.*", "src/test/java/org/apache/commons/io/{File*,file/*}.java",
-         encoding="iso-8859-1"),
+    COMMONS_IO,
     java("libcommons-codec-java", "1.15-1", ".*(language|net).*Test", "$(find src/*/java -name '*.java')"),
+    HASHIE,
+    MUSTACHE,
     perl("ack", "3.6.0-1", "prove -bv t/ack-[a-h]*.t", needs=("libfile-next-perl", "libio-pty-perl"),
          build="perl Makefile.PL && make", is_application=True),
     perl("libimage-exiftool-perl", "12.57+dfsg-1", "prove -lv t/[I-P]*.t", is_application=True),

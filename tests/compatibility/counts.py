@@ -24,6 +24,17 @@ def junit_counts(text):
     return counts
 
 
+def mocha_counts(text):
+    return tally(text, r"^  \d+ (?:passing|failing|pending)", passing="passed", failing="failed", pending="skipped")
+
+
+def ruby_counts(text):
+    """RSpec's and minitest's."""
+    words = {"examples": "all", "runs": "all", "failure": "failed", "failures": "failed", "errors": "failed"}
+    counts = tally(text, r"^\d+ (?:examples|runs), .*", pending="skipped", skips="skipped", **words)
+    return counts + Counter(passed=counts["all"] - counts["failed"] - counts["skipped"])
+
+
 def prove_counts(text):
     """Only `prove -v` shows skipped tests."""
     counts = Counter()

@@ -36,8 +36,11 @@ def from_pypi(suite, downloads):
 
 
 def from_npm(suite, downloads):
-    call("npm", "pack", "--loglevel=error", f"{suite.name}@{suite.version}", cwd=downloads)
-    unpack(downloads.iterdir(), suite.source)
+    if suite.is_from_debian:
+        unpack_from_debian(suite, downloads, "--skip-patches")
+    else:
+        call("npm", "pack", "--loglevel=error", f"{suite.name}@{suite.version}", cwd=downloads)
+        unpack(downloads.iterdir(), suite.source)
     # Its linters and the like are not needed.
     needed = json.loads((suite.source / "package.json").read_text()).get("dependencies", {})
     (downloads / "package.json").write_text(json.dumps({"dependencies": needed}))
@@ -60,6 +63,8 @@ def from_go(suite, downloads):
     call(go, "test", "-c", "-vet=off", "-o", downloads, suite.name, GOCACHE=cache)
     shutil.copytree(cache, suite.home / ".cache/go-build", copy_function=os.link)
     suite.source.mkdir()
+    # A project has Go files, and only then gets the hook.
+    (suite.source / "doc.go").write_text("package shop\n")
 
 
 def install_from_debian(packages):
@@ -70,8 +75,12 @@ def install_from_debian(packages):
 
 
 def from_debian(suite, downloads):
-    """With a list of sources of its own, so that the machine's stays as it is."""
     install_from_debian(suite.needs)
+    unpack_from_debian(suite, downloads)
+
+
+def unpack_from_debian(suite, downloads, *how):
+    """With a list of sources of its own, so that the machine's stays as it is."""
     query = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Origin: Debian", f"Codename: {DEBIAN}"]
     mirrors = subprocess.check_output(query, text=True).split()
     assert mirrors, f"{suite.name} comes from Debian {DEBIAN}, which apt does not list here"
@@ -83,7 +92,7 @@ def from_debian(suite, downloads):
     call(*apt, "update")
     call(*apt, "source", "--download-only", f"{suite.name}={suite.version}", cwd=downloads)
     # apt has checked the files against its signed index.
-    call("dpkg-source", "--no-check", "--no-copy", "--extract", *downloads.glob("*.dsc"), suite.source)
+    call("dpkg-source", "--no-check", "--no-copy", *how, "--extract", *downloads.glob("*.dsc"), suite.source)
 
 
 FETCHERS = {
@@ -92,6 +101,7 @@ FETCHERS = {
     "Rust": from_crates,
     "Go": from_go,
     "Java": from_debian,
+    "Ruby": from_debian,
     "Perl": from_debian,
 }
 

@@ -24,6 +24,8 @@ class Suite:
     # For `contain-tests run`.
     options: str = ""
     is_application: bool = False
+    # For a package whose own registry leaves its tests out.
+    is_from_debian: bool = False
 
     @property
     def folder(self):
