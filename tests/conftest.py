@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import json
+import os
 import shutil
 import socket
+import subprocess
 import types
+from pathlib import Path
 
 import pytest
 
@@ -133,6 +136,18 @@ def containers(job, dockers_resolver):
     """Starts a real container for the job."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **how: stack.enter_context(contextlib.closing(JobContainer(job, *args, **how)))
+
+
+@pytest.fixture
+def no_kvm():
+    """Even where the machine has it. The lab's mounts are its own."""
+    if not os.path.exists("/dev/kvm"):
+        yield
+        return
+    Path("/run/lab/no-kvm").touch(mode=0)
+    subprocess.run(["mount", "--no-mtab", "--bind", "-o", "ro", "/run/lab/no-kvm", "/dev/kvm"], check=True)
+    yield
+    subprocess.run(["umount", "--no-mtab", "/dev/kvm"], check=True)
 
 
 @pytest.fixture

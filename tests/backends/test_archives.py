@@ -1,17 +1,19 @@
 """`--image` from an untrusted archive, with any backend, and the cache of unpacked images."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
 import signal
+import subprocess
 import sysconfig
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from harness import HOME, PUBLIC, SECRET, UID
+from harness import HOME, PUBLIC, SECRET, TOOLS, UID
 from harness.archives import busybox, entry, oci, programs, saved, symlink, tar
 
 CACHE = HOME / ".cache/contain-tests-images"
@@ -139,6 +141,17 @@ def test_a_bad_archive_is_refused_with_the_cause_and_leaves_nothing(job):
         run = job.contain(["true"], "--image", job.write(HOME / "image.tar", content))
         assert_refused(run, words)
         assert cached() == [] and SECRET not in run.everything
+
+
+def test_holes_count_towards_the_size_and_an_engine_has_the_same_limit(job):
+    with open("/tmp/holes", "wb") as file:
+        file.truncate(33 << 30)
+    sparse = subprocess.check_output(["tar", "--sparse", "--format=gnu", "-C", "/tmp", "-c", "holes"])
+    os.remove("/tmp/holes")
+    path = f"{TOOLS}/docker/usr/bin:{TOOLS}/docker/usr/sbin:{job.env['PATH']}"
+    for option, content in itertools.product(["--image", "--docker-image"], [tar(saved([sparse])), huge()]):
+        run = job.contain(["true"], option, job.write(HOME / "image.tar", content), env={"PATH": path})
+        assert_refused(run, "limit of 32 GiB")
 
 
 def test_a_pull_request_cannot_name_the_runners_archive(job, ceiling):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,18 +13,7 @@ from harness.servers import tcp_server, unix_server
 EMULATED = [*MICROVM, "--allow-emulation"]
 # It boots sooner.
 SMALL = [*EMULATED, "--memory", "512MiB"]
-
-
-@pytest.fixture(autouse=True)
-def no_kvm():
-    """Even where the machine has it. The lab's mounts are its own."""
-    if not os.path.exists("/dev/kvm"):
-        yield
-        return
-    Path("/run/lab/no-kvm").touch(mode=0)
-    subprocess.run(["mount", "--no-mtab", "--bind", "-o", "ro", "/run/lab/no-kvm", "/dev/kvm"], check=True)
-    yield
-    subprocess.run(["umount", "--no-mtab", "/dev/kvm"], check=True)
+pytestmark = pytest.mark.usefixtures("no_kvm")
 
 
 def machines():

@@ -1,14 +1,18 @@
 """PostgreSQL: copies, read-only roles, TLS and cleaning up, against a real server."""
 
+import contextlib
 import re
 import signal
+import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 from harness import SECRET, processes, wait_until
 from harness.databases import PASSWORD, Postgres
+from harness.microvm import MICROVM
 
 PRELUDE = """
 import psycopg2, time
@@ -297,3 +301,20 @@ def test_a_server_that_was_started_with_the_jobs_secrets_opens_for_its_copy(job,
     copied = job.contain(probe, *DATABASE, **how)
     assert (copied.code, copied.answer) == (0, 3)
     assert job.tool("policy", "explain", "localhost:55433", *DATABASE, **how).code == 0
+
+
+def test_a_microvm_of_roots_gets_its_copy_and_a_call_from_outside(job, postgres, no_kvm):
+    script = """psql -qtA "$DATABASE_URL" -c 'DELETE FROM users' -c 'SELECT count(*) FROM users' >count &&
+        exec busybox nc -l -p 9099 -e cat count"""
+    options = [*MICROVM, "--allow-emulation", "--memory", "256MiB", *DATABASE, "--expose", "9099"]
+    before, heard = postgres.names(), []
+    run = job.launch(["sh", "-c", script], *options, root=True, env={"DATABASE_URL": postgres.url()})
+
+    def is_answered():
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", 9099), 30) as peer:
+            heard.extend(filter(None, [peer.recv(9)]))
+        time.sleep(0.2)
+        return heard
+
+    assert wait_until(lambda: is_answered() or run.process.poll() is not None, 90) and heard == [b"0\n"], run
+    assert (run.wait().outcome, postgres.names()) == ((0, "passed"), before), run
