@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use policy::finding::{Finding, Level};
 use serde_json::Value;
+use similar::Algorithm;
+use similar::udiff::unified_diff;
 
 use super::annotation::repository_path;
 use super::api::{Api, Failure, lacks};
@@ -106,7 +108,7 @@ impl<'a> Mapper<'a> {
         let Some(new) = read(tested, path)? else { return Ok(Counterpart::Same) };
         let former_path = repository_path(&former).ok_or_else(|| lacks("valid path"))?;
         let Some(old) = read(commit, &former_path)? else { return Ok(Counterpart::Absent) };
-        Ok(from_patch(former, &similar::TextDiff::from_lines(&old, &new).unified_diff().to_string()))
+        Ok(from_patch(former, &unified_diff(Algorithm::Myers, &old, &new, 3, None)))
     }
 }
 
@@ -172,7 +174,7 @@ mod tests {
             let without = |side| (0..sides.len()).filter(|&at| sides[at] != side).map(|at| format!("@@ +{at}\n")).collect();
             let (old, new): (Vec<String>, Vec<String>) = (without(0), without(1));
             let (old_text, new_text) = (old.concat(), new.concat());
-            let patch = similar::TextDiff::from_lines(&old_text, &new_text).unified_diff().context_radius(context).to_string();
+            let patch = unified_diff(Algorithm::Myers, &old_text, &new_text, context, None);
             let Counterpart::Changed { added, removed, .. } = from_patch(String::new(), &patch) else { unreachable!() };
             for (line, text) in (1..).zip(&new) {
                 let expected = (1..).zip(&old).find(|(_, other)| *other == text).map(|(line, _)| line);

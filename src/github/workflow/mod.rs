@@ -192,7 +192,7 @@ impl Workflow {
         }
         let (old, new) = (self.encoding.marked(&self.text), self.encoding.marked(&text));
         let (old_name, new_name) = (format!("a/{}", self.name), format!("b/{}", self.name));
-        let diff = similar::TextDiff::from_lines(&old, &new).unified_diff().header(&old_name, &new_name).to_string();
+        let diff = similar::udiff::unified_diff(similar::Algorithm::Myers, &old, &new, 3, Some((&old_name, &new_name)));
         let content = (old != new).then(|| self.encoding.encode(&text)).transpose()?;
         Ok(Fixed { content, diff, notes, is_complete, is_all_read })
     }
