@@ -18,6 +18,8 @@ impl Inspector for Brokered {
             return direct.holder(transport, from, *rendezvous.outlets.borrow().get(&to)?);
         }
         let known = rendezvous.connectors.borrow().get(&from).copied();
+        // A client that a server sees at `::1` is at an alias too.
+        let from = if from.is_ipv6() { SocketAddr::new(rendezvous.aliases.of(from.ip()), from.port()) } else { from };
         known.or_else(|| {
             rendezvous.aliases.candidates(to).into_iter().find_map(|own| direct.holder(transport, from, own))
         })

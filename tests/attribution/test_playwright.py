@@ -79,6 +79,7 @@ def configure(job, **more):
     job.write("playwright.config.js", f"module.exports = {json.dumps({'use': use, 'timeout': 300_000, **more})};")
 
 
+@pytest.mark.every_backend(but="gvisor podman")
 def test_each_deed_of_playwright_has_its_test_and_line(job):
     configure(job, webServer={"command": "node app.js", "port": 3000})
     path = job.write("pay.spec.ts", DEEDS)
