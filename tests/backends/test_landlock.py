@@ -282,12 +282,23 @@ def test_paths_and_addresses_are_as_outside(boxed):
         padded = socket.socket(socket.AF_UNIX)
         padded.bind(name := bytes(1) + b"name" + bytes(102))
         padded.listen()
+        removed = os.open(empty := tempfile.mkdtemp(dir="/tmp"), os.O_RDONLY)
+        os.rmdir(empty)
         answer([os.lstat(link + "/").st_ino == os.stat(folder).st_ino, os.listdir(f"/proc/self/root{folder}"),
                 os.path.realpath("/proc/self/cwd"), os.path.exists("/proc/self/cwd/README.md"),
                 client.getsockname()[0], client.getpeername()[0], peer[0], accepted.getsockname()[0],
-                tcp("::1", narrow.getsockname()[1]),
+                tcp("::1", narrow.getsockname()[1]), os.stat(".", dir_fd=removed).st_nlink,
                 attempt(socket.socket(socket.AF_UNIX).connect, name)])""")
     assert boxed.contain(probe).answer == boxed.bare(probe).answer
+
+
+def test_nothing_of_a_real_name_stays_in_the_callers_buffer(boxed):
+    probe = boxed.probe(f"""{LIBC}
+        own, name, length = socket.socket(socket.AF_UNIX), ctypes.create_string_buffer(110), ctypes.c_int(110)
+        own.bind(bytes(1) + b"shop")
+        call(libc.getsockname, own.fileno(), ctypes.addressof(name), ctypes.addressof(length))
+        answer([name.raw[3:].rstrip(bytes(1)).decode(), length.value])""")
+    assert boxed.contain(probe).answer == ["shop", 7]
 
 
 def test_it_works_where_the_containers_runtime_holds_the_only_listener(boxed):

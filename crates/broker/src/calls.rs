@@ -180,7 +180,10 @@ const PROCESSES: &[(c_long, When, Treatment)] = &[
     (SYS_shmctl, Every, Handle(|call| ipc::control(call, Kind::Memory, 1))),
     (SYS_semget, Every, Handle(|call| ipc::get(call, Kind::Semaphores, 2))),
     (SYS_semop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores).and_then(|_| wait(call, Timeout::Never)))),
-    (SYS_semtimedop, Every, Handle(|call| ipc::only_ours(call, Kind::Semaphores).and_then(|_| wait(call, Timeout::Timespec(3))))),
+    (SYS_semtimedop, Every, Handle(|call| {
+        ipc::only_ours(call, Kind::Semaphores).inspect_err(|_| call.state.deadlines.forget(call.thread))?;
+        wait(call, Timeout::Timespec(3))
+    })),
     (SYS_semctl, Every, Handle(|call| ipc::control(call, Kind::Semaphores, 2))),
     (SYS_msgget, Every, Handle(|call| ipc::get(call, Kind::Queue, 1))),
     (SYS_msgsnd, Every, Handle(|call| ipc::only_ours(call, Kind::Queue))),

@@ -110,7 +110,7 @@ pub fn describe(call: &mut Call<'_>, path: PathArgument, buffer: usize) -> Outco
     let follows = path.follows(call, &text);
     let Located { real, is_elsewhere, kind, object } = locate(call, path.folder(call), &text, follows)?;
     let object = match object {
-        Err(errno) if !is_elsewhere && errno != Errno::NOENT => return Ok(Step::Run),
+        _ if !is_elsewhere => return Ok(Step::Run),
         Err(Errno::LOOP) => {
             // The broker may follow links of other processes that the tests may not.
             let links = if kind == Kind::ThroughProc { ResolveFlags::empty() } else { ResolveFlags::NO_MAGICLINKS };

@@ -102,7 +102,7 @@ impl View {
         };
         walk.unaided.extend(left);
         let is_elsewhere = walk.has_diverged || real != walk.unaided;
-        let object = found.and_then(|object| if must_be_folder { Err(Errno::LOOP) } else { Ok(object) });
+        let object = if must_be_folder { Err(Errno::LOOP) } else { found };
         if must_be_folder {
             real.push(OsStr::from_bytes(last));
         }

@@ -44,9 +44,11 @@ impl Buffer {
             }
             _ => None,
         };
-        let Some(Ok(bytes)) = seen.map(|seen| seen.encode()) else { return Ok(()) };
-        memory.write(self.address, &bytes[..bytes.len().min(self.size)])?;
-        memory.write(self.length_at, &(bytes.len() as u32).to_ne_bytes())
+        let Some(Ok(mut bytes)) = seen.map(|seen| seen.encode()) else { return Ok(()) };
+        memory.write(self.length_at, &(bytes.len() as u32).to_ne_bytes())?;
+        // Go reads a name up to its first zero, whatever its length, so nothing of a longer one may stay.
+        bytes.resize(bytes.len().max(length).min(self.size), 0);
+        memory.write(self.address, &bytes)
     }
 }
 
