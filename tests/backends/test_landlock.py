@@ -284,10 +284,12 @@ def test_paths_and_addresses_are_as_outside(boxed):
         padded.listen()
         removed = os.open(empty := tempfile.mkdtemp(dir="/tmp"), os.O_RDONLY)
         os.rmdir(empty)
+        os.symlink("file/", f"{folder}/slash")
         answer([os.lstat(link + "/").st_ino == os.stat(folder).st_ino, os.listdir(f"/proc/self/root{folder}"),
                 os.path.realpath("/proc/self/cwd"), os.path.exists("/proc/self/cwd/README.md"),
                 client.getsockname()[0], client.getpeername()[0], peer[0], accepted.getsockname()[0],
                 tcp("::1", narrow.getsockname()[1]), os.stat(".", dir_fd=removed).st_nlink,
+                read(f"{folder}/slash"), attempt(os.rename, f"{folder}/./", empty),
                 attempt(socket.socket(socket.AF_UNIX).connect, name)])""")
     assert boxed.contain(probe).answer == boxed.bare(probe).answer
 

@@ -89,7 +89,10 @@ impl PathArgument {
 pub fn locate(call: &mut Call<'_>, folder: i32, text: &[u8], follows: bool) -> Result<Located> {
     let start = match text.first() {
         Some(b'/') => PathBuf::from("/"),
-        _ => call.descriptor_path(folder).read_link().map_err(|_| Errno::BADF)?,
+        _ => match call.descriptor_path(folder).read_link().map_err(errno) {
+            Err(Errno::NOENT) => return Err(Errno::BADF),
+            start => start?,
+        },
     };
     if !start.is_absolute() {
         return Err(Errno::NOTDIR);

@@ -50,6 +50,7 @@ struct Walk {
     seen: PathBuf,
     unaided: PathBuf,
     has_diverged: bool,
+    must_be_folder: bool,
 }
 
 impl View {
@@ -84,11 +85,18 @@ impl View {
         // A real path that has leaked, as through `/proc/self/maps`, works too.
         let spelt = Path::new(OsStr::from_bytes(text));
         let seen = Some(self.layout.as_seen(spelt)).filter(|seen| seen != spelt);
-        let mut walk = Walk { seen: self.layout.as_seen(start), unaided: start.into(), has_diverged: seen.is_some() };
+        let must_be_folder = text.ends_with(b"/");
+        let mut walk = Walk {
+            seen: self.layout.as_seen(start),
+            unaided: start.into(),
+            has_diverged: seen.is_some(),
+            must_be_folder,
+        };
         let mut left = parts(seen.as_ref().map_or(text, |seen| seen.as_os_str().as_bytes()));
-        let last = text.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        let must_be_folder = matches!(last, b"" | b".");
-        let follows = follows || last == b".";
+        // Such a path names no entry, so it cannot be renamed or removed.
+        let ends_in_dots =
+            matches!(text.rsplit(|byte| *byte == b'/').find(|part| !part.is_empty()), Some(b"." | b".."));
+        let follows = follows || ends_in_dots;
         let found = self.without_links(&walk.seen, &left, follows);
         let kind = match found {
             Err(Errno::LOOP) => self.follow(&mut walk, &mut left, follows, caller)?,
@@ -102,10 +110,9 @@ impl View {
         };
         walk.unaided.extend(left);
         let is_elsewhere = walk.has_diverged || real != walk.unaided;
-        let object = if must_be_folder { Err(Errno::LOOP) } else { found };
-        if must_be_folder {
-            real.push(OsStr::from_bytes(last));
-        }
+        let ending = if ends_in_dots { Some(".") } else { walk.must_be_folder.then_some("") };
+        real.extend(ending);
+        let object = if ending.is_some() { Err(Errno::LOOP) } else { found };
         Ok(Located { real, is_elsewhere, kind, object })
     }
 
@@ -168,6 +175,7 @@ impl View {
             if target.is_absolute() {
                 (walk.seen, walk.unaided) = ("/".into(), "/".into());
             }
+            walk.must_be_folder |= left.is_empty() && target.as_os_str().as_bytes().ends_with(b"/");
             let seen = self.layout.as_seen(&target);
             walk.has_diverged |= seen != target;
             parts(seen.as_os_str().as_bytes()).into_iter().rev().for_each(|part| left.push_front(part));
