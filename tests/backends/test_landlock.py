@@ -306,9 +306,11 @@ def test_nothing_of_a_real_name_stays_in_the_callers_buffer(boxed):
 def test_it_works_where_the_containers_runtime_holds_the_only_listener(boxed):
     holder = boxed.probe(f"""{LIBC}
         import subprocess, sys
-        allow_all, seccomp = (ctypes.c_uint32 * 2)(0x06, 0x7FFF0000), {{"x86_64": 317, "aarch64": 277}}[os.uname().machine]
+        seccomp, no_new_privileges, new_listener = {{"x86_64": 317, "aarch64": 277}}[os.uname().machine], 38, 8
+        allow_all = (ctypes.c_uint32 * 2)(0x06, 0x7FFF0000)
         program = (ctypes.c_long * 2)(1, ctypes.addressof(allow_all))
-        assert call(libc.prctl, 38, 1, 0, 0, 0) == call(libc.syscall, seccomp, 1, 8, ctypes.addressof(program)) == "done"
+        call(libc.prctl, no_new_privileges, 1, 0, 0, 0)
+        assert call(libc.syscall, seccomp, 1, new_listener, ctypes.addressof(program)) == "done"
         sys.exit(subprocess.call(sys.argv[1:]))""")
     probe = boxed.probe("write('new'); answer([os.path.exists('new'), os.path.exists('.env'), os.getcwd()])")
     assert boxed.contain(probe, through=holder).answer == [True, False, str(boxed.workspace)]

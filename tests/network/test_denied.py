@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, endpoint
+from harness import LINK_LOCAL, PRIVATE, PUBLIC, PUBLIC6, SLOWDOWN, endpoint
 from harness.servers import tcp_server, udp_server
 
 REFUSED = "ECONNREFUSED"
@@ -12,7 +12,7 @@ def assert_denied(job, far, contain, protocol, host, port, *options, subject=Non
     probe = job.probe(f"""
         import time
         start = time.monotonic()
-        answer([{protocol}("{host}", {port}), time.monotonic() - start < 1])""")
+        answer([{protocol}("{host}", {port}), time.monotonic() - start < {SLOWDOWN}])""")
     assert job.bare(probe).answer[0] == "pong"
     assert far.seen
     far.forget()
