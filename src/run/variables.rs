@@ -109,7 +109,10 @@ pub fn move_into_image(environment: &mut Environment, image: &[(String, String)]
 
 pub fn warnings(environment: &Environment) -> Vec<String> {
     let unknown_job = environment.unknown_job.iter().map(|cause| {
-        format!("The workflow's plain settings were not passed, since {cause}. --allow-env NAME passes one.")
+        format!(
+            "The workflow's plain settings were not passed, and its containers were not checked for secrets, since \
+             {cause}. --allow-env NAME passes a setting."
+        )
     });
     let carriers = environment.carriers.iter().map(|name| {
         format!("{name} was removed, since its value holds a secret. --env {name}=VALUE sets it without one.")

@@ -245,6 +245,7 @@ def test_behind_a_title_with_no_parent_the_workflow_tells(job):
 
 SERVICE = "services:\n  it:\n    image: %s\n    ports: ['%s']\n    env:\n      %s: ${{ secrets.A }}"
 WITH_KEY = "\n  env:\n    BILLING: ${{ secrets.BILLING }}"
+HERE_DOCUMENT = "- run: |\n    cat >.env <<END\n    SMTP=${{ secrets.A }}\n    END\n"
 COMPOSE = "services:\n  web:\n    ports: ['${PORT:-8080}:80']\n    environment:\n      KEY: ${BILLING}\n"
 
 
@@ -260,6 +261,13 @@ COMPOSE = "services:\n  web:\n    ports: ['${PORT:-8080}:80']\n    environment:\
         ("", "- run: docker run -dp 8080:80 shop -e BILLING" + WITH_KEY, None),
         ("", "- run: docker compose up -d" + WITH_KEY, "the Compose service web"),
         ("", "- run: docker compose up -d", None),
+        ("", "- run: cd api && docker compose -f up.yml up -d" + WITH_KEY, "the Compose service web"),
+        ("", "- uses: hoverkraft-tech/compose-action@v2" + WITH_KEY, "the Compose service web"),
+        ("", '- run: echo "BILLING=${{ secrets.A }}" >.env\n- run: docker compose up -d', "the Compose service web"),
+        ("", '- run: echo "${{ secrets.ALL }}" >.env\n- run: docker compose -f file.yml up -d', "an env file"),
+        ("", HERE_DOCUMENT + "- run: docker run --env-file .env -p 8080:80 shop", "SMTP"),
+        ("", HERE_DOCUMENT + "- run: docker run -p 8080:80 shop", None),
+        ("", "- run: |\n    cp a .env\n    login -p ${{ secrets.A }}\n    docker compose -f file.yml up -d", None),
         ("", "- run: sudo -E ./app &" + WITH_KEY, "sudo"),
         ("", "- run: sudo ./app &" + WITH_KEY, None),
     ],
@@ -267,6 +275,8 @@ COMPOSE = "services:\n  web:\n    ports: ['${PORT:-8080}:80']\n    environment:\
 def test_another_users_listener_is_judged_by_the_workflow(job, keys, steps, holder):
     workflow(job, steps, keys)
     job.write("compose.yaml", COMPOSE)
+    job.write("api/up.yml", COMPOSE)
+    job.write("file.yml", "services:\n  web:\n    ports: ['8080:80']\n    env_file: .env\n")
     with tcp_server(port=8080):
         run = call(job)
     assert holder in refusal(run)["message"] if holder else is_open(run)

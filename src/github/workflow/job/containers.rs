@@ -1,7 +1,7 @@
 //! What a job starts out of the caller's sight: its services, `docker run`, Compose's services and `sudo`'s commands.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use policy::secret_names::{is_one_of, words};
 use sys::Beneath;
@@ -48,6 +48,15 @@ pub struct Container {
     pub has_unknown_ports: bool,
     /// Its variables that come from `secrets`, other than its own login.
     pub secrets: BTreeSet<String>,
+}
+
+/// What a command that starts a container finds.
+pub struct Surroundings<'a> {
+    pub variables: &'a Variables,
+    /// The secrets that the job has written to env files. Which file holds which is not followed.
+    pub in_files: &'a Variables,
+    /// Where `cd` has led, from the step's folder.
+    pub moved: &'a Path,
 }
 
 /// Each end is a first and a last port.
@@ -133,15 +142,19 @@ pub fn services(scope: &Scope<'_>) -> Vec<Container> {
     scope.job.get("services").into_iter().flat_map(Node::fields).map(service).collect()
 }
 
-pub fn started_by(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variables: &Variables) -> Vec<Container> {
+pub fn started_by(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, around: Surroundings<'_>) -> Vec<Container> {
     let Some(at) = command.words().position(|word| is_among(word, "docker podman docker-compose")) else {
         return Vec::new();
     };
-    let mut variables = variables.clone();
+    let mut variables = around.variables.clone();
     variables.extend(command.words().take(at).filter_map(shell::assignment).map(|(k, v)| (k.into(), v.into())));
     let rest = Arguments(&command.0[at..]);
     if rest.has("compose docker-compose") {
-        return if rest.has("up start") { composed(scope, step, rest, &variables) } else { Vec::new() };
+        return if rest.has("up start") {
+            composed(scope, step, rest, Surroundings { variables: &variables, ..around })
+        } else {
+            Vec::new()
+        };
     }
     let Some(verb) = rest.words().take(3).position(|word| is_among(word, "run create")) else { return Vec::new() };
     let rest = Arguments(&rest.0[verb + 1..]);
@@ -156,22 +169,30 @@ pub fn started_by(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variab
     let image = Arguments(image).shift().0;
     let mut container = Container { label: "a container of `docker run`".into(), ..Container::default() };
     container.take_options(image, Arguments(options), &variables);
+    if !Arguments(options).values("--env-file").is_empty() {
+        around.in_files.iter().for_each(|(name, value)| container.give(image, name, value));
+    }
     // One that has ended listens nowhere.
     container.has_unknown_ports &= !Arguments(options).has("--rm") || Arguments(options).has("-d -dit -itd --detach");
     vec![container]
 }
 
-/// Compose hands a container only the variables that its file names.
-fn composed(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variables: &Variables) -> Vec<Container> {
+/// Compose hands a container only the variables and the env files that its file names. It fills those from `.env` too.
+fn composed(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, around: Surroundings<'_>) -> Vec<Container> {
+    let variables = &Variables::from_iter(around.in_files.clone().into_iter().chain(around.variables.clone()));
     let workspace = scope.runner.text("GITHUB_WORKSPACE").map(Path::new);
     let Some(files) = workspace.and_then(|it| Beneath::open(it).if_present("open the workspace")) else {
         return Vec::new();
     };
     let folder = step.get("working-directory").or(scope.job.at(&["defaults", "run", "working-directory"]));
-    let folder = folder.map(|folder| expression::string(&scope.value(folder))).unwrap_or_default();
+    let folder = folder.map(|folder| PathBuf::from(expression::string(&scope.value(folder)))).unwrap_or_default();
+    // The `cd` may have been a subshell's, which has ended.
+    let folders = [resolve(&folder, &around.moved.to_string_lossy()), Some(folder)];
     let given = Some(command.values("-f --file")).filter(|names| !names.is_empty());
     let read = |name: &str| {
-        let content = files.read(&resolve(Path::new(&folder), name)?, MAX_BYTES).if_present("read a Compose file")?;
+        let read_in =
+            |folder: &PathBuf| files.read(&resolve(folder, name)?, MAX_BYTES).if_present("read a Compose file");
+        let content = folders.iter().flatten().find_map(read_in)?;
         let root = encoding::decode(&content).and_then(|(text, _)| yaml::parse(&text));
         root.or_trace("parse a Compose file").filter(|root| scope.spend(root.weight))
     };
@@ -193,6 +214,9 @@ fn composed(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variables: &
                 container.publish(&interpolated(port.text().unwrap_or(&ends)));
             }
             let image = format!("{id} {}", service.text_at(&["image"]).unwrap_or_default());
+            if service.get("env_file").is_some() {
+                around.in_files.iter().for_each(|(name, value)| container.give(&image, name, value));
+            }
             let Some(environment) = service.get("environment") else { continue };
             let listed = environment.items().iter().filter_map(Node::text).map(str::to_owned);
             let mapped =
@@ -201,6 +225,31 @@ fn composed(scope: &Scope<'_>, step: &Node, command: Arguments<'_>, variables: &
         }
     }
     containers.into_values().collect()
+}
+
+/// The command that a step of Compose's usual action stands for. Its inputs are among the variables.
+pub fn command_of_action(step: &Node, variables: &Variables) -> Option<Vec<String>> {
+    step.text_at(&["uses"]).filter(|action| action.contains("/compose-action@"))?;
+    let files = variables.get("INPUT_COMPOSE-FILE").into_iter().flat_map(|names| names.lines());
+    let words = ["docker", "compose"].into_iter().chain(files.flat_map(|name| ["-f", name.trim()])).chain(["up"]);
+    Some(words.map(str::to_owned).collect())
+}
+
+/// The secrets that a script writes to an env file: on a line that names it, or in a here-document or a group of `echo`s.
+pub fn written_to_env_files(script: &str, variables: &Variables) -> Variables {
+    let has_file = script.contains(".env");
+    let name = |line: &str| {
+        let line = shell::expand(line, |name| variables.get(name).cloned());
+        let (before, _) = line.split_once(SECRET)?;
+        let words =
+            before.split_once('=').map(|(start, _)| start.split([' ', '\t', '"', '\'']).filter(|it| !it.is_empty()));
+        match (&Vec::from_iter(words.into_iter().flatten())[..], line.contains(".env")) {
+            ([name] | ["echo", name], _) | ([.., name], true) => Some((*name).to_owned()),
+            (_, names_it) => names_it.then(|| "an env file".into()),
+        }
+    };
+    let lines = script.lines().filter(|line| has_file && !line.contains("GITHUB_ENV"));
+    lines.filter_map(name).map(|name| (name, SECRET.into())).collect()
 }
 
 /// sudo clears the environment, except for what its arguments keep.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::super::arguments::{Arguments, is_among};
 use super::super::yaml::Node;
 use super::super::{shell, statements};
-use super::containers::{self, Container};
+use super::containers::{self, Container, Surroundings};
 use super::expression::{self, SECRET};
 use super::locate;
 use super::scope::Scope;
@@ -25,6 +25,7 @@ pub struct Grants {
     filled: BTreeSet<String>,
     /// The names that every step gets from `secrets`.
     inherited: BTreeSet<String>,
+    in_files: Variables,
     scripts: BTreeSet<Script>,
     pub containers: BTreeSet<Container>,
 }
@@ -103,6 +104,10 @@ impl Grants {
             if let Some(run) = step.get("run") {
                 self.read_script(&scope, step, &expression::string(&scope.value(run)), &mut variables);
             }
+            if let Some(command) = containers::command_of_action(step, &variables) {
+                let around = Surroundings { variables: &variables, in_files: &self.in_files, moved: Path::new("") };
+                self.containers.extend(containers::started_by(&scope, step, Arguments(&command), around));
+            }
             self.spelled_out.extend(variables.into_iter().filter(|(_, value)| !value.contains(SECRET)));
             scope.take_exports(step);
         }
@@ -110,14 +115,19 @@ impl Grants {
 
     /// Adds the script's own assignments to `variables`.
     fn read_script(&mut self, scope: &Scope<'_>, step: &Node, script: &str, variables: &mut Variables) {
-        let (mut calls, mut leaves_something_running) = (BTreeSet::new(), false);
+        let (mut calls, mut leaves_something_running, mut moved) = (BTreeSet::new(), false, PathBuf::new());
+        self.in_files.extend(containers::written_to_env_files(script, variables));
         for statement in statements::split(script).0 {
             leaves_something_running |= statement.is_background;
             for words in shell::commands(&script[statement.range]) {
                 let expand = |word: &String| shell::expand(word, |name| variables.get(name).cloned());
                 let words: Vec<_> = words.iter().map(expand).collect();
                 let words = Arguments(&words);
-                self.containers.extend(containers::started_by(scope, step, words, variables));
+                if let ("cd" | "pushd", rest) = words.shift() {
+                    moved.push(rest.shift().0);
+                }
+                let around = Surroundings { variables, in_files: &self.in_files, moved: &moved };
+                self.containers.extend(containers::started_by(scope, step, words, around));
                 if statement.is_background || words.has("-b nohup") {
                     self.containers.extend(containers::through_sudo(words, variables));
                 }
