@@ -39,6 +39,7 @@ pub use outcomes::{Miss, Outcomes, Skip};
 pub use process::Processes;
 pub use remote::answer_questions;
 
+const MOST_LOOKS: usize = 4;
 const MOST_ANCESTORS: usize = 16;
 const MOST_PATHS_REMEMBERED: usize = 4096;
 
@@ -171,7 +172,7 @@ impl Attribution {
         activity: Activity<'_>,
         is_first: Option<bool>,
     ) -> Culprit {
-        let holder = self.processes.holder(transport, from, to).map(|(pid, fd)| (self.sender(pid, fd, activity), fd));
+        let holder = self.sender_between(transport, from, to, activity);
         let claimant = self.claims.borrow().sole_claimant(activity);
         let Some(pid) = holder.map(|(pid, _)| pid).or(claimant) else { return Culprit::default() };
         let fd = holder.map(|(_, fd)| fd);
@@ -205,6 +206,24 @@ impl Attribution {
         if culprit.test.is_some() { culprit } else { self.native_test(pid, None).unwrap_or(culprit) }
     }
 
+    /// The pid and the descriptor. A child that is starting may close its copy while we look, and is then passed over.
+    fn sender_between(
+        &self,
+        transport: Transport,
+        from: SocketAddr,
+        to: SocketAddr,
+        activity: Activity<'_>,
+    ) -> Option<(u32, u32)> {
+        let mut last = None;
+        let holders = std::iter::from_fn(|| self.processes.holder(transport, from, to)).take(MOST_LOOKS);
+        let mut senders = holders.map(|(pid, fd)| (self.sender(pid, fd, activity), fd)).inspect(|it| last = Some(*it));
+        senders.find(|(pid, fd)| self.holds_a_socket(*pid, *fd)).or(last)
+    }
+
+    fn holds_a_socket(&self, pid: u32, fd: u32) -> bool {
+        self.processes.link(pid, &format!("fd/{fd}")).is_some_and(|it| it.starts_with("socket:"))
+    }
+
     /// A forked child holds its parent's sockets too, and may belong to a later test.
     fn sender(&self, holder: u32, fd: u32, activity: Activity<'_>) -> u32 {
         let socket = |pid: u32| self.processes.link(pid, &format!("fd/{fd}"));
@@ -225,9 +244,8 @@ impl Attribution {
     /// before its own test, and its hook would have claimed a datagram that it sent.
     fn may_have_inherited(&self, pid: u32, fd: u32) -> bool {
         let Some(parent) = self.parent_of(pid) else { return false };
-        let holds_it = || self.processes.link(pid, &format!("fd/{fd}")).is_some_and(|it| it.starts_with("socket:"));
         self.claims.borrow().starter(pid, Some(parent)).is_some()
-            && (self.processes.link(pid, "exe") == self.processes.link(parent, "exe") || !holds_it())
+            && (self.processes.link(pid, "exe") == self.processes.link(parent, "exe") || !self.holds_a_socket(pid, fd))
     }
 
     /// Without a stack, a child is put down to a test only if that test has its parent process to itself.

@@ -57,8 +57,7 @@ impl Attribution {
         if let Some(sender) = sender.filter(|sender| self.is_sender(sender, from, to)) {
             return self.culprit(sender.pid, sender.origin);
         }
-        let find =
-            || self.processes.holder(Transport::Tcp, from, to).map(|(pid, fd)| (self.sender(pid, fd, opening), fd));
+        let find = || self.sender_between(Transport::Tcp, from, to, opening);
         let Some((pid, fd)) = *self.holders.borrow_mut().entry(key).or_insert_with(find) else {
             return Culprit::default();
         };

@@ -68,6 +68,6 @@ def test_a_skipped_test_fails_the_run(job, source):
 
 def test_the_guests_selection_names_tests_that_exist():
     names = [line for line in (PROJECT / "tests/guest/selection.txt").read_text().splitlines() if line[:6] == "tests/"]
-    command = [sys.executable, "-B", "-m", "pytest", "--collect-only", *names]
+    command = ["unshare", "--net", sys.executable, "-B", "-m", "pytest", "--collect-only", *names]
     listing = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, check=False)
     assert listing.returncode == 0, listing.stdout + listing.stderr
