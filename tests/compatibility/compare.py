@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shlex
 
 import pytest
@@ -25,7 +26,9 @@ def run_afresh(suite, side, options):
     contender = contained(command, *options) if side == "contained" else Contender(side, command)
     hand_over_files([contender])
     sample = run_once(job, contender, weigh=False)
-    (suite.folder / f"{side}.log").write_text(sample.text)
+    # The guest cannot write there.
+    if os.access(suite.folder, os.W_OK):
+        (suite.folder / f"{side}.log").write_text(sample.text)
     if side != "contained":
         return sample, []
     report = json.loads((sample.out / "report.json").read_text())
