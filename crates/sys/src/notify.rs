@@ -13,14 +13,10 @@ const SYNC_WAKE_UP: usize = 1;
 
 /// Installs a filter, and returns its listener. Once a call has been received, only a fatal signal ends it.
 pub fn install(filter: &[libc::sock_filter]) -> io::Result<OwnedFd> {
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    // SAFETY: the kernel only reads the program, and returns a descriptor that nothing else owns.
-    unsafe {
-        let listener =
-            check(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))?;
-        Ok(OwnedFd::from_raw_fd(listener as i32))
-    }
+    let listener = crate::privilege::add_filter(filter, flags)?;
+    // SAFETY: with these flags the kernel returns a descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
 }
 
 pub struct Listener(OwnedFd);

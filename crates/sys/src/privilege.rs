@@ -62,11 +62,12 @@ pub fn confirm_none() -> io::Result<()> {
 }
 
 pub fn install_seccomp(filter: &[libc::sock_filter]) -> io::Result<()> {
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
-    let install = |flags: libc::c_ulong| {
-        // SAFETY: the kernel only reads the `len` instructions, and copies them before it returns.
-        check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
-    };
     // Without the flag, kernels before 5.16 switch on mitigations that slow the tests down a great deal. gVisor lacks it.
-    install(libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW).or_else(|_| install(0)).map(drop)
+    add_filter(filter, libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW).or_else(|_| add_filter(filter, 0)).map(drop)
+}
+
+pub(crate) fn add_filter(filter: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<libc::c_long> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // SAFETY: the kernel only reads the `len` instructions, and copies them before it returns.
+    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }
