@@ -1,7 +1,6 @@
 //! Proves the tests' Docker engine: it runs a plain container, and refuses a privileged one.
 
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io;
 
 use policy::finding::Rule;
 use protocol::Route;
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::fixture::Fixture;
 use super::{image, probe};
+use crate::engine::Client;
 
 #[derive(Serialize)]
 pub struct TriedDocker {
@@ -35,7 +35,8 @@ pub fn try_engine(route: Route) -> TriedDocker {
 
 /// For the probe. The container runs it again, to look at the image.
 pub fn run_a_container() -> io::Result<()> {
-    let image = ask("GET /images/json?all=1", &Value::Null, "200")?[0]["Id"].take();
+    let engine = Client::new(std::env::var("DOCKER_HOST").ok().as_deref(), None);
+    let image = engine.ask("GET /images/json?all=1", &Value::Null, "200")?[0]["Id"].take();
     let bind = format!("{}:/work", std::env::current_dir()?.display());
     let mut container = json!({
         "Image": image,
@@ -43,28 +44,12 @@ pub fn run_a_container() -> io::Result<()> {
         "WorkingDir": "/work",
         "HostConfig": {"Binds": [bind], "ReadonlyRootfs": true},
     });
-    ask("POST /containers/create?name=doctor", &container, "201")?;
-    ask("POST /containers/doctor/start", &Value::Null, "204")?;
-    let status = ask("POST /containers/doctor/wait", &Value::Null, "200")?["StatusCode"].take();
+    engine.ask("POST /containers/create?name=doctor", &container, "201")?;
+    engine.ask("POST /containers/doctor/start", &Value::Null, "204")?;
+    let status = engine.ask("POST /containers/doctor/wait", &Value::Null, "200")?["StatusCode"].take();
     if status != 0 {
         return Err(io::Error::other(format!("the container ended with status {status}")));
     }
     container["HostConfig"]["Privileged"] = true.into();
-    ask("POST /containers/create", &container, "403").map(drop)
-}
-
-/// In HTTP/1.0, whose replies come in one piece.
-fn ask(call: &str, body: &Value, expected: &str) -> io::Result<Value> {
-    let (host, body) = (std::env::var("DOCKER_HOST").unwrap_or_default(), body.to_string());
-    let (mut socket, mut reply) = (UnixStream::connect(host.trim_start_matches("unix://"))?, String::new());
-    write!(socket, "{call} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
-    socket.read_to_string(&mut reply)?;
-    let (head, text) = reply.split_once("\r\n\r\n").unwrap_or_default();
-    if head.split(' ').nth(1) != Some(expected) {
-        return Err(io::Error::other(format!(
-            "{call} was answered with {}: {text}",
-            head.lines().next().unwrap_or("")
-        )));
-    }
-    Ok(serde_json::from_str(text).unwrap_or_default())
+    engine.ask("POST /containers/create", &container, "403").map(drop)
 }

@@ -3,6 +3,7 @@
 //! It gives `dockerd` a root folder and a network of their own, loads the images, and is then the tests' only way to it.
 //! It stays in the sandbox's network itself, where it opens the published ports.
 
+mod client;
 mod container;
 mod daemon;
 mod fields;
@@ -21,6 +22,8 @@ use std::process::ExitCode;
 use policy::finding::{Culprit, Finding, Level, Rule};
 use protocol::{Channel, Fd};
 use serde::{Deserialize, Serialize};
+
+pub use client::Client;
 
 /// Its only argument.
 pub const ARGUMENT: &str = "__engine";

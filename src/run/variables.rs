@@ -5,16 +5,21 @@ mod second_way;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::time::Duration;
 
 use database::Url;
 use policy::{Policy, Target};
 
 use super::Outer;
+use crate::engine::Client;
 use crate::gateway::{JobSecrets, Listeners};
 use crate::github::workflow::job::{Grants, Settings};
 use crate::sandbox::Repository;
 use crate::secrets::{Environment, RemovedSecrets};
 use crate::trace::OrTrace;
+
+/// The gateway waits meanwhile.
+const PATIENCE_WITH_DOCKER: Duration = Duration::from_secs(3);
 
 pub fn choose(outer: &Outer, policy: &Policy, set: &[(String, String)]) -> Environment {
     let job = read_job(outer);
@@ -55,8 +60,10 @@ pub fn listeners(outer: &Outer, environment: &Environment) -> Listeners {
     let has_named_services = environment.has_named_services;
     let read = move || {
         let grants = in_checkout(&outer, Grants::read).or_trace("tell which secrets the job's steps get");
-        let grants = grants.unwrap_or_default();
-        JobSecrets { removed: RemovedSecrets::new(&outer.0, &environment, |text| grants.is_written(text)), grants }
+        let (is_job_unknown, grants) = (grants.is_none(), grants.unwrap_or_default());
+        let removed = RemovedSecrets::new(&outer.0, &environment, |text| grants.is_written(text));
+        let docker = Client::new(outer.text("DOCKER_HOST"), Some(PATIENCE_WITH_DOCKER));
+        JobSecrets { removed, grants, is_job_unknown, docker }
     };
     Listeners::new(Box::new(read), has_named_services)
 }
@@ -109,10 +116,7 @@ pub fn move_into_image(environment: &mut Environment, image: &[(String, String)]
 
 pub fn warnings(environment: &Environment) -> Vec<String> {
     let unknown_job = environment.unknown_job.iter().map(|cause| {
-        format!(
-            "The workflow's plain settings were not passed, and its containers were not checked for secrets, since \
-             {cause}. --allow-env NAME passes a setting."
-        )
+        format!("The workflow's plain settings were not passed, since {cause}. --allow-env NAME passes one.")
     });
     let carriers = environment.carriers.iter().map(|name| {
         format!("{name} was removed, since its value holds a secret. --env {name}=VALUE sets it without one.")

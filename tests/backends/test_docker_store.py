@@ -6,25 +6,27 @@ import pytest
 
 from harness import HOME, TOOLS
 from harness.archives import busybox, saved, tar
+from harness.servers import tcp_server
 
 DOCKER = TOOLS / "docker"
 ENGINE = (
     "mount -t tmpfs run /run && mount -t tmpfs etc /etc/docker &&"
-    " exec dockerd --storage-driver=vfs --bridge=none --iptables=false --ip-forward=false"
+    " XDG_RUNTIME_DIR=/run exec dockerd --rootless --userland-proxy=false"
+    " --storage-driver=vfs --bridge=none --iptables=false --ip-forward=false"
     " --group=root --data-root=/var/tmp/docker --host=unix:///var/tmp/docker.sock"
 )
 NAME = "api.payments.example/tests"
 
 
 @pytest.fixture
-def docker(job):
+def docker(job, request):
     """In a user namespace, it cannot change the machine's settings."""
     job.env |= {"PATH": f"{DOCKER}/usr/bin:{DOCKER}/usr/sbin:{job.env['PATH']}"}
     job.env["DOCKER_HOST"] = "unix:///var/tmp/docker.sock"
     job.write(HOME / ".docker/config.json", "{}")
     os.makedirs("/etc/docker", exist_ok=True)
     isolated = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    engine = job.start([*isolated, "sh", "-c", ENGINE])
+    engine = job.start([*isolated, *getattr(request, "param", []), "sh", "-c", ENGINE])
     engine.wait_for("API listen")
 
     def load(name, mark):
@@ -62,3 +64,13 @@ def test_the_tests_engine_gets_only_the_named_image_from_the_store(job, docker):
     run = job.contain(["sh", "-c", script], "--docker-image", NAME)
     assert run.code == 0 and "first-holds latest" in run.stdout and run.stdout.count("holds") == 1, run
     assert job.bare(["docker", "images", "--quiet"]).stdout.count("\n") == 2
+
+
+@pytest.mark.parametrize("docker", [["--net"]], indirect=True)
+def test_a_container_of_the_runners_that_holds_a_secret_is_closed(job, docker):
+    docker(f"{NAME}:latest", "first")
+    start = ["docker", "run", "-d", "--name=web", "--network=host", "--tmpfs=/dev", "-e", "PAYMENTS_API_KEY", NAME]
+    assert (run := job.bare([*start, "sleep", "60"])).code == 0, run
+    with tcp_server(port=8080):
+        run = job.contain(job.probe("answer(tcp('127.0.0.1', 8080))"))
+    assert "the container web" in run.findings("uncontained-service")[0]["message"]

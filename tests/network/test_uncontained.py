@@ -1,8 +1,12 @@
 """What listens on the runner and holds the job's secrets is closed."""
 
 import contextlib
+import json
+import os
+import socketserver
 import subprocess
 import textwrap
+import threading
 
 import pytest
 import yaml
@@ -311,3 +315,112 @@ def test_an_http_rule_or_a_stub_is_no_way_round(job):
     stub = "api.payments.example=http://localhost:8080"
     by_stub = call(job, "--stub-net", stub, host="api.payments.example", port=80)
     assert [run.subjects(RULE) for run in (by_rule, by_stub)] == [["127.0.0.1:8080"]] * 2 and "request" not in app.text
+
+
+ISSUED = "q7Hd02nVx81LmZ4w"
+
+
+def unknown_workflow(job):
+    job.env |= {**RUNNING, **NO_KEY}
+    for name in (".env", ".env.local"):
+        job.write(name, "")
+
+
+@pytest.mark.parametrize(
+    ("value", "is_closed"), [(ISSUED, True), ("sk_test_" + ISSUED, False), ("a-phrase-for-the-build", False)]
+)
+def test_with_no_workflow_to_tell_an_issued_value_counts(job, value, is_closed):
+    unknown_workflow(job)
+    serve(job, env={"BILLING_KEY": value})
+    run = call(job)
+    assert refusal(run)["message"].endswith("holds BILLING_KEY") if is_closed else is_open(run)
+    assert ISSUED not in run.everything
+
+
+def test_a_secret_in_the_arguments(job):
+    serve(job, "127.0.0.1", f"--key={job.env['PAYMENTS_API_KEY']}", env=NO_KEY)
+    assert refusal(call(job))["message"].endswith("holds a secret in its arguments")
+
+
+@pytest.mark.parametrize(
+    ("steps", "text", "env", "is_closed"),
+    [
+        ("", f"A=1\nKEY={LIVE}\n", {}, True),
+        ("", f"\ufeffexport KEY = '{LIVE}' # live\r\n", {}, True),
+        ("", f"# KEY={LIVE}\nSECRET_KEY={ISSUED}\n", {}, False),
+        ("", f"KEY={LIVE}\n", {"KEY": "fake"}, False),
+        ('- run: echo "KEY=${{ secrets.A }}" >.env', "KEY=x1\n", {}, True),
+        ('- run: echo "KEY=${{ secrets.A }}" >.env', "KEY=\n", {}, False),
+        ('- run: echo "${{ secrets.ALL }}" >.env', f"DEBUG=1\nKEY={ISSUED}\n", {}, True),
+    ],
+    ids=["live", "as saved", "harmless", "replaced", "written", "fork", "whole file"],
+)
+def test_an_env_file_in_the_apps_folder(job, steps, text, env, is_closed):
+    workflow(job, steps)
+    job.write(".env.local", "")
+    job.write(".env", text.encode())
+    serve(job, env=NO_KEY | env)
+    run = call(job)
+    assert refusal(run)["message"].endswith("KEY, going by the .env in its folder") if is_closed else is_open(run)
+
+
+@contextlib.contextmanager
+def docker_engine(job, image, variable, mode):
+    """Answers as Docker does for one container, which is published on port 8080 unless it has the runner's network."""
+    ports = [{"PrivatePort": 80, "PublicPort": 8080}] if mode == "bridge" else []
+    networks = {mode: {"IPAddress": PRIVATE[1] if ports else "", "GlobalIPv6Address": ""}}
+    listed = {"Id": "c1", "Ports": ports, "HostConfig": {"NetworkMode": mode}}
+    replies = {
+        "/containers/json": [{**listed, "NetworkSettings": {"Networks": networks}}],
+        "/containers/c1/json": {"Name": "/web", "Config": {"Image": image, "Env": ["PATH=/bin", variable]}},
+    }
+
+    class Engine(socketserver.StreamRequestHandler):
+        def handle(self):
+            path = self.rfile.readline().split()[1].decode()
+            while self.rfile.readline().strip():
+                pass
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{json.dumps(replies[path])}".encode())
+
+    with socketserver.UnixStreamServer(str(job.temp / "docker.sock"), Engine) as engine:
+        os.chmod(engine.server_address, 0o666)
+        job.env["DOCKER_HOST"] = f"unix://{engine.server_address}"
+        threading.Thread(target=engine.serve_forever, args=[0.01]).start()
+        try:
+            yield
+        finally:
+            engine.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("is_known", "image", "variable", "mode", "is_closed"),
+    [
+        (False, "org/shop", f"BILLING_KEY={ISSUED}", "bridge", True),
+        (False, "org/shop", f"BILLING_KEY={ISSUED}", "host", True),
+        (False, "org/shop", "BILLING_KEY=fake", "bridge", False),
+        (False, "postgres:16", f"POSTGRES_PASSWORD={ISSUED}", "bridge", False),
+        (True, "org/shop", f"BILLING_KEY={LIVE}", "bridge", True),
+        (True, "org/shop", f"BILLING_KEY={ISSUED}", "bridge", False),
+    ],
+)
+def test_docker_tells_what_the_workflow_does_not(job, is_known, image, variable, mode, is_closed):
+    workflow(job, "- run: make up") if is_known else unknown_workflow(job)
+    with tcp_server(port=8080), docker_engine(job, image, variable, mode):
+        runs = [call(job), *([call(job, host=PRIVATE[1])] if mode == "bridge" else [])]
+    for run in runs:
+        assert "the container web" in refusal(run)["message"] if is_closed else is_open(run)
+
+
+def test_a_container_that_nothing_tells_of_is_closed(job):
+    unknown_workflow(job)
+    with tcp_server() as server:
+        assert is_open(call(job, port=server.port))
+        with docker_proxy(server.port, PRIVATE[1], 8080):
+            assert refusal(call(job, port=server.port)) and refusal(call(job, host=PRIVATE[1]))
+
+
+def test_with_no_workflow_to_tell_a_running_sudo_does(job):
+    unknown_workflow(job)
+    waiting = ["sudo", "-c", "read _", "-E", "./app"]
+    with tcp_server(port=8080), subprocess.Popen(waiting, executable="sh", stdin=subprocess.PIPE):
+        assert "going by the arguments of sudo" in refusal(call(job))["message"]

@@ -8,6 +8,9 @@ use super::{Environment, OUR_OWN, plain};
 use crate::secrets::files::own_values;
 use crate::secrets::{allow_list, looks_secret, values};
 
+const SHORTEST_ISSUED: usize = 12;
+const FAKE_MARKS: [&str; 7] = ["test", "fake", "dummy", "example", "mock", "insecure", "placeholder"];
+
 /// The values that a run keeps from its tests as secret. It has no `Debug`, on purpose.
 pub struct RemovedSecrets {
     /// Secret under any name, and inside any text.
@@ -53,6 +56,16 @@ impl RemovedSecrets {
         let holds_one = || self.distinctive.iter().any(|secret| value.contains(secret));
         self.named.get(name).is_some_and(|secret| secret == value)
             || (!self.is_no_secret(name, value) && (holds_one() || is_token()))
+    }
+
+    /// Whether the variable holds what a service would issue: a secret by its name, and no phrase or stand-in.
+    pub fn may_be(&self, name: &str, value: &str) -> bool {
+        let is_issued = |part: &String| {
+            let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
+            let is_mixed = kinds.iter().filter(|kind| part.as_bytes().iter().skip(1).any(kind)).count() > 1;
+            part.len() >= SHORTEST_ISSUED && is_mixed && !FAKE_MARKS.iter().any(|it| part.to_lowercase().contains(it))
+        };
+        !self.is_no_secret(name, value) && own_values(name, value).iter().any(is_issued)
     }
 
     /// What the runner, an action or an image gives every process, unasked.

@@ -6,9 +6,13 @@ use std::net::IpAddr;
 
 use sys::sockets::Server;
 
+use super::docker::{self, Running};
+use super::env_files;
 use super::processes::{self, Process};
-use crate::github::workflow::job::{Container, Grants};
+use crate::engine::Client;
+use crate::github::workflow::job::{Container, Grants, is_own_login};
 use crate::secrets::RemovedSecrets;
+use crate::trace::IfPresent;
 
 const MOST_NAMED: usize = 8;
 const MOST_ANCESTORS: usize = 16;
@@ -16,6 +20,9 @@ const MOST_ANCESTORS: usize = 16;
 pub struct JobSecrets {
     pub removed: RemovedSecrets,
     pub grants: Grants,
+    /// In a job whose workflow cannot be read, nothing tells which values are from `secrets`.
+    pub is_job_unknown: bool,
+    pub docker: Client,
 }
 
 /// Something outside the sandbox that holds secrets of the job.
@@ -42,6 +49,11 @@ impl Holder {
         (!variables.is_empty()).then_some(Self { who, variables, source })
     }
 
+    fn unknown_container() -> Self {
+        let variables = ["what neither the workflow nor Docker can be asked about".into()].into();
+        Self { who: "a container".into(), variables, source: None }
+    }
+
     pub fn of_container(container: &Container) -> Option<Self> {
         Self::new(container.label.clone(), container.secrets.clone(), Some("the workflow".into()))
     }
@@ -60,15 +72,27 @@ impl JobSecrets {
         let is_out_of_sight = processes.is_empty();
         // A port that this run exposes leads back into the sandbox.
         processes.retain(|process| process.0 != Process::own().0);
-        let has_containers = !self.grants.containers.is_empty();
+        let has_containers = !self.grants.containers.is_empty() || self.is_job_unknown;
         let forwards = if has_containers { processes::forwards() } else { Vec::new() };
         let inner = forwards.iter().find(|forward| forward.port == port).map(|forward| forward.to.port());
         let published = self.publishing(port, inner);
         let known = published.iter().find_map(|container| Holder::of_container(container));
         let known = known.or_else(|| processes.iter().find_map(|process| self.in_process(*process, is_ours)));
+        let known = known.or_else(|| processes.iter().find_map(|process| self.given_to(*process)));
         let is_in_the_job = processes.iter().any(|process| process.is_in_our_cgroups());
-        if known.is_some() || !published.is_empty() || (is_in_the_job && inner.is_none()) {
+        if known.is_some() || (is_in_the_job && inner.is_none()) {
             return known;
+        }
+        let running = self.running_containers();
+        let at_port = Vec::from_iter(running.iter().flatten().filter(|container| container.ports.contains(&port)));
+        if !at_port.is_empty() || !published.is_empty() {
+            return at_port.into_iter().find_map(|container| self.in_container(container));
+        }
+        let mut on_runner = running.iter().flatten().filter(|container| container.is_in_runners_network);
+        let known = on_runner.find_map(|container| self.in_container(container));
+        if known.is_some() || self.is_job_unknown {
+            return known
+                .or_else(|| if inner.is_some() { Some(Holder::unknown_container()) } else { self.under_sudo() });
         }
         tracing::debug!("only the workflow can tell whether what listens at {} holds a secret", first.address);
         let mut unplaced = self.grants.containers.iter().filter(|container| container.has_unknown_ports);
@@ -79,16 +103,40 @@ impl JobSecrets {
         })
     }
 
-    /// The containers that hold secrets, at their own addresses.
-    pub fn behind_forwards(&self) -> Vec<(IpAddr, Holder)> {
-        if self.grants.containers.iter().all(|container| container.secrets.is_empty()) {
-            return Vec::new();
-        }
+    /// The containers that hold secrets.
+    pub fn at_own_addresses(&self) -> Vec<(IpAddr, Holder)> {
+        let running = self.running_containers();
+        let told = running.iter().flatten().flat_map(|container| {
+            container.addresses.iter().filter_map(|address| Some((*address, self.in_container(container)?)))
+        });
+        let is_blind = self.is_job_unknown && running.is_none();
         let behind = |forward: processes::Forward| {
             let containers = self.publishing(forward.port, Some(forward.to.port()));
-            Some((forward.to.ip(), containers.into_iter().find_map(Holder::of_container)?))
+            let known = containers.into_iter().find_map(Holder::of_container);
+            Some((forward.to.ip(), known.or_else(|| is_blind.then(Holder::unknown_container))?))
         };
-        processes::forwards().into_iter().filter_map(behind).collect()
+        let may_tell = is_blind || self.grants.containers.iter().any(|container| !container.secrets.is_empty());
+        told.chain(may_tell.then(processes::forwards).into_iter().flatten().filter_map(behind)).collect()
+    }
+
+    fn running_containers(&self) -> Option<Vec<Running>> {
+        docker::running(&self.docker).if_present("ask Docker for its containers")
+    }
+
+    fn in_container(&self, container: &Running) -> Option<Holder> {
+        let Running { name, image, variables, .. } = container;
+        let kind = format!("{name} {image}").to_lowercase();
+        let secrets =
+            variables.iter().filter(|(name, value)| self.is_secret(name, value) && !is_own_login(&kind, name));
+        Holder::new(format!("the container {name}"), secrets.map(|(name, _)| name.clone()).collect(), None)
+    }
+
+    /// Another user's process shows nothing, but every user can read the arguments of the `sudo` that started it.
+    fn under_sudo(&self) -> Option<Holder> {
+        let keeps = |word: &String| word == "-E" || word.starts_with("--preserve-env") || self.is_secret_word(word);
+        let sudo = processes::sudos().find(|sudo| sudo.arguments().iter().any(keeps))?;
+        let source = Some(format!("the arguments of {}", label(sudo)));
+        Holder::new("a process that cannot be inspected".into(), ["variables of its step".into()].into(), source)
     }
 
     /// Those that name this port of the runner, or else those that leave the choice to Docker.
@@ -118,9 +166,31 @@ impl JobSecrets {
         Holder::new(label(process), secrets, Some("the workflow".into()))
     }
 
+    /// By its arguments, or by an env file in its folder. There, a variable that it was started with wins.
+    fn given_to(&self, process: Process) -> Option<Holder> {
+        if process.arguments().iter().any(|word| self.removed.are_in("", word, |text| self.grants.is_written(text))) {
+            return Holder::new(label(process), ["a secret in its arguments".into()].into(), None);
+        }
+        let started_with = BTreeSet::from_iter(process.variables().pairs.into_iter().map(|(name, _)| name));
+        env_files::read(&process.folder()).find_map(|(file, mut variables)| {
+            variables.retain(|(name, value)| {
+                let is_filled = self.grants.writes(name) && !value.is_empty() && !self.grants.is_written(value);
+                let is_whole_file = self.grants.writes_a_whole_file() && self.removed.may_be(name, value);
+                !started_with.contains(name) && (is_filled || is_whole_file || self.is_secret(name, value))
+            });
+            let names = variables.into_iter().map(|(name, _)| name).collect();
+            Holder::new(label(process), names, Some(format!("the {file} in its folder")))
+        })
+    }
+
+    fn is_secret_word(&self, word: &str) -> bool {
+        word.split_once('=').is_some_and(|(name, value)| self.is_secret(name, value))
+    }
+
     fn is_secret(&self, name: &str, value: &str) -> bool {
+        let is_known = || self.removed.are_in(name, value, |text| self.grants.is_written(text));
         !value.trim().is_empty()
             && !self.grants.spells_out(name, value)
-            && (self.grants.fills(name) || self.removed.are_in(name, value, |text| self.grants.is_written(text)))
+            && (self.grants.fills(name) || is_known() || (self.is_job_unknown && self.removed.may_be(name, value)))
     }
 }

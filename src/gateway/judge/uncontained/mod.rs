@@ -1,5 +1,7 @@
 //! Closes what listens on the runner and holds the job's secrets, since the tests could make it use them.
 
+mod docker;
+mod env_files;
 mod holder;
 mod processes;
 
@@ -62,7 +64,7 @@ impl Listeners {
         if !self.has_named_services {
             return;
         }
-        let mut found = self.forwarded();
+        let mut found = self.addressed();
         for container in &self.secrets.grants.containers {
             let name = container.host_name.as_deref().and_then(|name| Name::parse(name).or_trace("name a service"));
             if let Some((name, holder)) = name.zip(Holder::of_container(container).map(Rc::new)) {
@@ -72,8 +74,8 @@ impl Listeners {
         self.containers.get_or_init(|| found);
     }
 
-    fn forwarded(&self) -> Vec<(IpAddr, Rc<Holder>)> {
-        self.secrets.behind_forwards().into_iter().map(|(address, holder)| (address, Rc::new(holder))).collect()
+    fn addressed(&self) -> Vec<(IpAddr, Rc<Holder>)> {
+        self.secrets.at_own_addresses().into_iter().map(|(address, holder)| (address, Rc::new(holder))).collect()
     }
 
     /// Why a run would refuse TCP to a target that the policy allows. Not for use inside an event loop.
@@ -93,7 +95,7 @@ impl Listeners {
 
     fn holder(&self, transport: Transport, at: SocketAddr, search: Search) -> io::Result<Option<Rc<Holder>>> {
         if !sockets::is_own(at.ip()) {
-            let containers = policy::is_private(at.ip()).then(|| self.containers.get_or_init(|| self.forwarded()));
+            let containers = policy::is_private(at.ip()).then(|| self.containers.get_or_init(|| self.addressed()));
             return Ok(containers.into_iter().flatten().find(|it| it.0 == at.ip()).map(|it| it.1.clone()));
         }
         let open = || netlink::socket(Some(rustix::net::netlink::SOCK_DIAG)).or_trace("ask about the runner's sockets");

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use sys::read_small;
 
@@ -45,13 +46,18 @@ pub fn holders(inodes: &[u32]) -> Vec<Process> {
 /// Every user can read the proxies' arguments.
 pub fn forwards() -> Vec<Forward> {
     let forward = |process: Process| {
-        let arguments = process.read("cmdline")?;
-        let value = |option: &str| arguments.split('\0').skip_while(|word| *word != option).nth(1);
+        let arguments = process.arguments();
+        let value = |option: &str| arguments.iter().skip_while(|word| *word != option).nth(1);
         let address: IpAddr = value("-container-ip")?.parse().ok()?;
         let to = SocketAddr::new(address, value("-container-port")?.parse().ok()?);
         Some(Forward { port: value("-host-port")?.parse().ok()?, to })
     };
     all().filter_map(forward).collect()
+}
+
+/// Those of the job's that are still running a command.
+pub fn sudos() -> impl Iterator<Item = Process> {
+    all().filter(|process| process.name() == "sudo" && process.is_in_our_cgroups())
 }
 
 impl Process {
@@ -68,6 +74,14 @@ impl Process {
         let title = self.read("cmdline").unwrap_or_default();
         let program = title.split(['\0', ' ', ':']).next().and_then(|path| path.rsplit('/').next());
         program.filter(|name| !name.is_empty()).unwrap_or("a process").into()
+    }
+
+    pub fn arguments(self) -> Vec<String> {
+        self.read("cmdline").unwrap_or_default().split_terminator('\0').skip(1).map(Into::into).collect()
+    }
+
+    pub fn folder(self) -> PathBuf {
+        format!("/proc/{}/cwd", self.0).into()
     }
 
     pub fn parent(self) -> Option<Self> {

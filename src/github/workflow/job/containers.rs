@@ -18,6 +18,8 @@ use crate::trace::{IfPresent, OrTrace};
 
 type Variables = BTreeMap<String, String>;
 
+/// Stands for the names in an env file whose whole text is a secret.
+pub const WHOLE_FILE: &str = "an env file";
 const COMPOSE_FILES: &str = "compose.yaml compose.yml compose.override.yaml compose.override.yml docker-compose.yaml \
     docker-compose.yml docker-compose.override.yaml docker-compose.override.yml";
 /// The options of `docker run` that take no value.
@@ -116,7 +118,8 @@ impl Container {
     }
 }
 
-fn is_own_login(image: &str, name: &str) -> bool {
+/// `image` is in lower case, and may follow the container's name.
+pub fn is_own_login(image: &str, name: &str) -> bool {
     let words = words(name);
     let (Some(first), Some(last)) = (words.first(), words.last()) else { return false };
     let (first, image) = (first.to_lowercase(), image.split([':', '@']).next().unwrap_or(image));
@@ -245,7 +248,7 @@ pub fn written_to_env_files(script: &str, variables: &Variables) -> Variables {
             before.split_once('=').map(|(start, _)| start.split([' ', '\t', '"', '\'']).filter(|it| !it.is_empty()));
         match (&Vec::from_iter(words.into_iter().flatten())[..], line.contains(".env")) {
             ([name] | ["echo", name], _) | ([.., name], true) => Some((*name).to_owned()),
-            (_, names_it) => names_it.then(|| "an env file".into()),
+            (_, names_it) => names_it.then(|| WHOLE_FILE.into()),
         }
     };
     let lines = script.lines().filter(|line| has_file && !line.contains("GITHUB_ENV"));

@@ -62,6 +62,15 @@ impl Grants {
         self.filled.contains(name)
     }
 
+    /// Whether some step writes this name to an env file, with a value from `secrets`.
+    pub fn writes(&self, name: &str) -> bool {
+        self.in_files.contains_key(name)
+    }
+
+    pub fn writes_a_whole_file(&self) -> bool {
+        self.writes(containers::WHOLE_FILE)
+    }
+
     /// The secrets of the steps that may have started a program of this name.
     pub fn for_program(&self, name: &str) -> BTreeSet<String> {
         let tests: [&dyn Fn(&Script) -> bool; 3] = [

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-pub use self::containers::Container;
+pub use self::containers::{Container, is_own_login};
 use self::expression::{SECRET, UNKNOWN};
 pub use self::grants::Grants;
 pub(super) use self::locate::OWN_CODE_EVENTS;
