@@ -193,6 +193,51 @@ def test_an_ignored_signal_leaves_a_wait_as_it_was(boxed):
     assert boxed.contain(probe).answer == expected == boxed.bare(probe).answer
 
 
+def test_an_ignored_signal_leaves_a_sockets_own_time_out_as_it_was(boxed):
+    probe = boxed.probe(f"""{LIBC}
+        import signal, threading, time
+        def timed(socket, function, size, option=None):
+            if option: socket.setsockopt(1, option, struct.pack("2l", 0, 300_000))
+            start, buffer = time.monotonic(), ctypes.create_string_buffer(size)
+            result = call(function, socket.fileno(), ctypes.addressof(buffer) if size else 0, size)
+            return result, 0.29 <= time.monotonic() - start < 5
+        def pester(times):
+            for _ in range(times):
+                os.kill(os.getpid(), signal.SIGCHLD), time.sleep(0.001)
+        [threading.Thread(target=pester, args=[10**9], daemon=True).start() for _ in range(3)]
+        server, (full, _) = socket.create_server(("127.0.0.1", 0)), socket.socketpair(type=socket.SOCK_DGRAM)
+        while attempt(full.send, b"x", socket.MSG_DONTWAIT) == 1: pass
+        waits = [timed(server, libc.accept, 0, socket.SO_RCVTIMEO), timed(full, libc.write, 1, socket.SO_SNDTIMEO)]
+        client = socket.create_connection(server.getsockname())
+        waits.append(timed(accepted := server.accept()[0], libc.read, 1))
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        accepted.setsockopt(1, socket.SO_RCVTIMEO, struct.pack("2l", 60, 0))
+        threading.Timer(0.4, signal.pthread_kill, [threading.get_ident(), signal.SIGALRM]).start()
+        answer([waits, timed(accepted, libc.read, 1)[0], client.send(b"a"), accepted.recv(1).decode()])""")
+    expected = [[["EAGAIN", True]] * 3, "EINTR", 1, "a"]
+    assert boxed.contain(probe).answer == expected == boxed.bare(probe).answer
+
+
+def test_a_link_that_changes_meanwhile_shows_nothing_hidden(user):
+    hidden = user.workspace.parent / "hidden"
+    os.symlink("as-a-link", user.write(hidden / "file", "12345").with_name("link"))
+    probe = user.probe(f"""{LIBC}
+        os.mkdir("real"), write("real/file"), os.symlink("own", "real/link"), os.symlink({str(hidden)!r}, "other")
+        own, seen = os.stat("real/file").st_ino, set()
+        if (child := os.fork()) == 0:
+            while True: libc.renameat2(-100, b"real", -100, b"other", 2)
+        def through_a_descriptor():
+            with open(os.open("real/file", os.O_PATH)) as file: return os.fstat(file.fileno()).st_ino == own
+        for _ in range(1500):
+            looks = [lambda: os.stat("real/file").st_ino == own, lambda: os.readlink("real/link") == "own"]
+            seen |= {{attempt(look) for look in [*looks, through_a_descriptor]}}
+        os.kill(child, 9), os.wait()
+        facts, path = ctypes.create_string_buffer(256), ctypes.create_string_buffer({bytes(hidden)!r})
+        flagged = call(libc.fstatat, -100, ctypes.addressof(path), ctypes.addressof(facts), 0x1000)
+        answer([True in seen, False in seen, flagged])""")
+    assert user.contain(probe).answer == [True, False, "ENOENT"]
+
+
 def test_hundreds_of_threads_connect_at_once(boxed, far):
     probe = boxed.probe(f"""
         import threading
@@ -290,6 +335,9 @@ def test_paths_and_addresses_are_as_outside(boxed):
                 client.getsockname()[0], client.getpeername()[0], peer[0], accepted.getsockname()[0],
                 tcp("::1", narrow.getsockname()[1]), os.stat(".", dir_fd=removed).st_nlink,
                 read(f"{folder}/slash"), attempt(os.rename, f"{folder}/./", empty),
+                *(read(f"{folder}/{name}/../file") for name in ("file", "missing")), attempt(os.fstat, 999),
+                os.fstat(os.open(folder, os.O_PATH | os.O_RDWR | os.O_CREAT, 0o170777)).st_nlink,
+                os.fstat(os.open(f"{folder}/new", os.O_CREAT | 1 << 30, 0o100600)).st_mode,
                 attempt(socket.socket(socket.AF_UNIX).connect, name)])""")
     assert boxed.contain(probe).answer == boxed.bare(probe).answer
 

@@ -12,6 +12,7 @@ use crate::ipc::Objects;
 use crate::messages::Question;
 use crate::network::Network;
 use crate::processes::Members;
+use crate::timeouts::Timeouts;
 use crate::waits::Deadlines;
 use crate::{audit, region};
 
@@ -25,6 +26,7 @@ pub struct State {
     pub objects: Objects,
     pub members: Members,
     pub deadlines: Deadlines,
+    pub timeouts: Timeouts,
     pub audit: audit::Writer,
     pub free_slots: Vec<u64>,
     /// Makes the names of temporary files.

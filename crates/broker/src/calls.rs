@@ -6,9 +6,10 @@ use sys::ipc::Kind;
 
 use crate::call::{Call, Outcome, Step};
 use crate::files::Follow::{Always, If, Never, Unless};
+use crate::files::open::open;
 use crate::files::{PathArgument, at, devices, exec, listing, metadata, named, plain};
 use crate::waits::{Timeout, wait};
-use crate::{files, ipc, network, processes, region};
+use crate::{files, ipc, network, processes, region, timeouts};
 
 /// Which uses of a call an entry is about. Arguments are numbered from 0.
 #[derive(Clone, Copy)]
@@ -17,7 +18,6 @@ pub enum When {
     NotNull(u32),
     Is(&'static [(u32, u32)]),
     Has(u32, u32),
-    Lacks(u32, u32),
     /// Its first two arguments may cover part of the region.
     NearRegion,
     /// Its second argument is no request of a terminal's, or is this one.
@@ -28,12 +28,14 @@ pub enum When {
 pub enum Treatment {
     Refuse(c_int),
     Handle(fn(&mut Call<'_>) -> Outcome),
+    /// One such call is under way at a time. They are all that can put a link on a path, and none of them blocks.
+    InTurn(fn(&mut Call<'_>) -> Outcome),
     /// The handler changes no argument and holds nothing, so a notification will do, which costs far less than a stop.
     Answer(fn(&mut Call<'_>) -> Outcome),
 }
 
-use Treatment::{Answer, Handle, Refuse};
-use When::{BeyondTerminals, Every, Has, Is, Lacks, NearRegion, NotNull};
+use Treatment::{Answer, Handle, InTurn, Refuse};
+use When::{BeyondTerminals, Every, Has, Is, NearRegion, NotNull};
 
 const NO_FOLLOW: u32 = AT_SYMLINK_NOFOLLOW as u32;
 const OWN: PathArgument = plain(0, Never);
@@ -47,38 +49,40 @@ const NEW_LISTENER: u32 = 1 << 3;
 const FACCESSAT2: c_long = 439;
 const FCHMODAT2: c_long = 452;
 /// These have arguments in memory that would have to be judged, and programs do without them: `pidfd_send_signal`,
-/// `openat2`, `pidfd_getfd`, `process_madvise`, `process_mrelease`, `setxattrat`, `getxattrat`, `listxattrat`,
+/// `pidfd_getfd`, `process_madvise`, `process_mrelease`, `setxattrat`, `getxattrat`, `listxattrat`,
 /// `removexattrat`, `file_getattr` and `file_setattr`.
-const ABSENT: [c_long; 11] = [424, 437, 438, 440, 448, 463, 464, 465, 466, 468, 469];
+const ABSENT: [c_long; 10] = [424, 438, 440, 448, 463, 464, 465, 466, 468, 469];
 /// No later call has been looked at.
 pub const LAST_KNOWN: u32 = 469;
 
 #[rustfmt::skip]
 const FILES: &[(c_long, When, Treatment)] = &[
-    (SYS_openat, Every, Handle(|call| files::open(call, at(0, 1, Always), call.int(2)))),
-    (SYS_newfstatat, Lacks(3, AT_EMPTY_PATH as u32), Answer(|call| files::describe(call, at(0, 1, Unless(3, NO_FOLLOW)), 2))),
+    (SYS_openat, Every, Handle(|call| open(call, at(0, 1, Always), call.int(2), call.int(3)))),
+    // The filter also sees the calls that the broker puts in the place of others.
+    (SYS_openat2, Every, Handle(|_| Err(Errno::NOSYS))),
+    (SYS_newfstatat, Every, Answer(|call| files::describe(call, at(0, 1, Unless(3, NO_FOLLOW)), 2))),
     (SYS_statx, Every, Answer(|call| files::describe(call, at(0, 1, Unless(2, NO_FOLLOW)), 4))),
-    (SYS_faccessat, Every, Handle(|call| files::access(call, at(0, 1, Always), call.int(2)))),
-    (FACCESSAT2, Every, Handle(|call| files::access(call, at(0, 1, Unless(3, NO_FOLLOW)), call.int(2)))),
-    (SYS_statfs, Every, Handle(|call| files::look(call, TARGET))),
-    (SYS_chdir, Every, Handle(|call| files::look(call, TARGET))),
-    (SYS_getxattr, Every, Handle(|call| files::look(call, TARGET))),
-    (SYS_lgetxattr, Every, Handle(|call| files::look(call, OWN))),
-    (SYS_listxattr, Every, Handle(|call| files::look(call, TARGET))),
-    (SYS_llistxattr, Every, Handle(|call| files::look(call, OWN))),
-    (SYS_inotify_add_watch, Every, Handle(|call| files::look(call, plain(1, Unless(2, IN_DONT_FOLLOW))))),
-    (SYS_readlinkat, Every, Handle(|call| named::read_link(call, OWN_AT, 2))),
+    (SYS_faccessat, Every, InTurn(|call| files::access(call, at(0, 1, Always), call.int(2)))),
+    (FACCESSAT2, Every, InTurn(|call| files::access(call, at(0, 1, Unless(3, NO_FOLLOW)), call.int(2)))),
+    (SYS_statfs, Every, InTurn(|call| files::look(call, TARGET))),
+    (SYS_chdir, Every, InTurn(|call| files::look(call, TARGET))),
+    (SYS_getxattr, Every, InTurn(|call| files::look(call, TARGET))),
+    (SYS_lgetxattr, Every, InTurn(|call| files::look(call, OWN))),
+    (SYS_listxattr, Every, InTurn(|call| files::look(call, TARGET))),
+    (SYS_llistxattr, Every, InTurn(|call| files::look(call, OWN))),
+    (SYS_inotify_add_watch, Every, InTurn(|call| files::look(call, plain(1, Unless(2, IN_DONT_FOLLOW))))),
+    (SYS_readlinkat, Every, InTurn(|call| named::read_link(call, OWN_AT, 2))),
     (SYS_getcwd, Every, Answer(named::current_folder)),
     (SYS_getdents64, Every, Handle(listing::list)),
     (SYS_execve, Every, Handle(|call| exec::execute(call, TARGET, 1))),
     (SYS_execveat, Every, Handle(|call| exec::execute(call, at(0, 1, Always), 2))),
-    (SYS_mkdirat, Every, Handle(|call| files::change(call, &[OWN_AT]))),
-    (SYS_mknodat, Every, Handle(|call| files::change(call, &[OWN_AT]))),
-    (SYS_unlinkat, Every, Handle(|call| files::change(call, &[OWN_AT]))),
-    (SYS_symlinkat, Every, Handle(|call| files::change(call, &[at(1, 2, Never)]))),
-    (SYS_renameat, Every, Handle(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
-    (SYS_renameat2, Every, Handle(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
-    (SYS_linkat, Every, Handle(|call| files::change(call, &[at(0, 1, If(4, AT_SYMLINK_FOLLOW as u32)), at(2, 3, Never)]))),
+    (SYS_mkdirat, Every, InTurn(|call| files::change(call, &[OWN_AT]))),
+    (SYS_mknodat, Every, InTurn(|call| files::change(call, &[OWN_AT]))),
+    (SYS_unlinkat, Every, InTurn(|call| files::change(call, &[OWN_AT]))),
+    (SYS_symlinkat, Every, InTurn(|call| files::change(call, &[at(1, 2, Never)]))),
+    (SYS_renameat, Every, InTurn(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
+    (SYS_renameat2, Every, InTurn(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
+    (SYS_linkat, Every, InTurn(|call| files::change(call, &[at(0, 1, If(4, AT_SYMLINK_FOLLOW as u32)), at(2, 3, Never)]))),
     (SYS_truncate, Every, Handle(|call| metadata::truncate(call, TARGET.into()))),
     (SYS_fchmod, Every, Handle(|call| metadata::set_mode(call, None, 1))),
     (SYS_fchmodat, Every, Handle(|call| metadata::set_mode(call, at(0, 1, Always).into(), 2))),
@@ -101,19 +105,19 @@ const OLD_FILES: &[(c_long, When, Treatment)] = &[];
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const OLD_FILES: &[(c_long, When, Treatment)] = &[
-    (SYS_open, Every, Handle(|call| files::open(call, TARGET, call.int(1)))),
-    (SYS_creat, Every, Handle(|call| files::open(call, TARGET, O_CREAT | O_WRONLY | O_TRUNC))),
+    (SYS_open, Every, Handle(|call| open(call, TARGET, call.int(1), call.int(2)))),
+    (SYS_creat, Every, Handle(|call| open(call, TARGET, O_CREAT | O_WRONLY | O_TRUNC, call.int(1)))),
     (SYS_stat, Every, Answer(|call| files::describe(call, TARGET, 1))),
     (SYS_lstat, Every, Answer(|call| files::describe(call, OWN, 1))),
-    (SYS_access, Every, Handle(|call| files::access(call, TARGET, call.int(1)))),
-    (SYS_readlink, Every, Handle(|call| named::read_link(call, OWN, 1))),
-    (SYS_mkdir, Every, Handle(|call| files::change(call, &[OWN]))),
-    (SYS_mknod, Every, Handle(|call| files::change(call, &[OWN]))),
-    (SYS_rmdir, Every, Handle(|call| files::change(call, &[OWN]))),
-    (SYS_unlink, Every, Handle(|call| files::change(call, &[OWN]))),
-    (SYS_symlink, Every, Handle(|call| files::change(call, &[plain(1, Never)]))),
-    (SYS_rename, Every, Handle(|call| files::change(call, &[OWN, plain(1, Never)]))),
-    (SYS_link, Every, Handle(|call| files::change(call, &[OWN, plain(1, Never)]))),
+    (SYS_access, Every, InTurn(|call| files::access(call, TARGET, call.int(1)))),
+    (SYS_readlink, Every, InTurn(|call| named::read_link(call, OWN, 1))),
+    (SYS_mkdir, Every, InTurn(|call| files::change(call, &[OWN]))),
+    (SYS_mknod, Every, InTurn(|call| files::change(call, &[OWN]))),
+    (SYS_rmdir, Every, InTurn(|call| files::change(call, &[OWN]))),
+    (SYS_unlink, Every, InTurn(|call| files::change(call, &[OWN]))),
+    (SYS_symlink, Every, InTurn(|call| files::change(call, &[plain(1, Never)]))),
+    (SYS_rename, Every, InTurn(|call| files::change(call, &[OWN, plain(1, Never)]))),
+    (SYS_link, Every, InTurn(|call| files::change(call, &[OWN, plain(1, Never)]))),
     (SYS_chmod, Every, Handle(|call| metadata::set_mode(call, TARGET.into(), 1))),
     (SYS_chown, Every, Handle(|call| metadata::set_owner(call, TARGET.into(), 1))),
     (SYS_lchown, Every, Handle(|call| metadata::set_owner(call, OWN.into(), 1))),
@@ -139,8 +143,9 @@ const SOCKETS: &[(c_long, When, Treatment)] = &[
     (SYS_recvfrom, NotNull(4), Handle(|call| network::peer_name(call, 4))),
     (SYS_recvmsg, Every, Handle(|call| network::senders(call, 1))),
     (SYS_recvmmsg, Every, Handle(|call| network::senders(call, call.arguments[2] as u32))),
-    (SYS_setsockopt, Is(&[(1, SOL_IP as u32), (1, SOL_IPV6 as u32), (2, SO_BINDTODEVICE as u32), (2, SO_BINDTOIFINDEX)]),
-        Handle(network::set_option)),
+    (SYS_setsockopt, Is(&[(1, SOL_IP as u32), (1, SOL_IPV6 as u32), (2, SO_BINDTODEVICE as u32), (2, SO_BINDTOIFINDEX),
+        (2, SO_RCVTIMEO as u32), (2, SO_SNDTIMEO as u32)]),
+        Handle(|call| timeouts::set(call).unwrap_or_else(|| network::set_option(call)))),
 ];
 
 #[rustfmt::skip]

@@ -27,13 +27,19 @@ fn filter(to_answer: sock_filter) -> Vec<sock_filter> {
     for (number, condition, treatment) in calls::all() {
         let hit = match treatment {
             Treatment::Refuse(errno) => fail(errno),
-            Treatment::Handle(_) => TRACE,
+            Treatment::Handle(_) | Treatment::InTurn(_) => TRACE,
             Treatment::Answer(_) => to_answer,
         };
         program.extend(when(number as u32, &test(condition, hit)));
     }
     program.push(ALLOW);
     program
+}
+
+/// A filter to add, which stops these calls too.
+pub fn stopping(numbers: impl Iterator<Item = libc::c_long>) -> Vec<sock_filter> {
+    let tests = numbers.flat_map(|number| when(number as u32, &[TRACE]));
+    [load(0)].into_iter().chain(tests).chain([ALLOW]).collect()
 }
 
 fn test(condition: When, hit: sock_filter) -> Vec<sock_filter> {
@@ -46,7 +52,6 @@ fn test(condition: When, hit: sock_filter) -> Vec<sock_filter> {
             pairs.iter().flat_map(|&(index, value)| [argument(index), jump(BPF_JEQ, value, 0, 1), hit]).collect()
         }
         When::Has(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), hit],
-        When::Lacks(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 1, 0), hit],
         When::BeyondTerminals(request) => {
             let kind = statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0xff00);
             [&[argument(1)], &when(request, &[hit])[..], &[kind, jump(BPF_JEQ, u32::from(b'T') << 8, 1, 0), hit]]

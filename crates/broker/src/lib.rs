@@ -18,6 +18,7 @@ mod processes;
 mod region;
 mod serve;
 mod threads;
+mod timeouts;
 mod waits;
 
 pub use layout::{Layout, Listing, Place, Rights};

@@ -72,6 +72,7 @@ fn build(supervisor: &Supervisor) -> Result<Broker, Failure> {
         objects: Default::default(),
         members: Default::default(),
         deadlines: Default::default(),
+        timeouts: Default::default(),
         audit: *audit,
         free_slots: (0..region::SLOTS).rev().collect(),
         counter: 0,
@@ -120,8 +121,8 @@ impl Broker {
                 self.kill_all();
                 break;
             }
-            let [order, answer, news, call] =
-                self.wait(supervisor, if is_busy { Some(Duration::ZERO) } else { patience });
+            let limits = [patience, self.threads.state.deadlines.ring(), is_busy.then_some(Duration::ZERO)];
+            let [order, answer, news, call] = self.wait(supervisor, limits.into_iter().flatten().min());
             if let Some(listener) = self.listener.as_ref().filter(|_| call) {
                 // It fails only for a thread that a signal has taken away meanwhile.
                 _ = self.threads.answer(listener);

@@ -9,10 +9,10 @@ use rustix::io::Errno;
 use sys::notify::{Listener, Notification};
 use sys::ptrace::{self, Registers, Resume, Stop};
 
-use crate::call::{Call, Held, Memory, Outcome, State, Step};
+use crate::call::{Call, Held, Memory, State, Step};
 use crate::calls::{self, Treatment};
 use crate::messages::{Answer, Question};
-use crate::{audit, region};
+use crate::{audit, region, timeouts};
 
 /// So many fit in the socket to the gateway, and their answers too. Neither side may ever wait for room.
 const MOST_QUESTIONS: usize = 64;
@@ -27,8 +27,8 @@ enum Stage {
     Mapping(Registers),
     Calling(Registers, Held),
     Preparing(Registers, Held),
-    /// It waits for the gateway.
-    Asking,
+    /// It waits for the gateway, or for its turn.
+    Waiting,
 }
 
 #[derive(Default)]
@@ -43,7 +43,10 @@ pub struct Threads {
     pub gateway: Channel<Question, Answer>,
     unanswered: usize,
     unasked: VecDeque<Question>,
-    handlers: HashMap<i64, fn(&mut Call<'_>) -> Outcome>,
+    treatments: HashMap<i64, Treatment>,
+    /// The thread whose call of [`Treatment::InTurn`] is under way.
+    turn: Option<i32>,
+    next_turns: VecDeque<i32>,
     threads: HashMap<i32, Thread>,
     /// Each keeps its id until its parent collects it.
     ended: Vec<i32>,
@@ -55,17 +58,15 @@ pub struct Threads {
 
 impl Threads {
     pub fn new(state: State, gateway: Channel<Question, Answer>, command: i32) -> Self {
-        let handlers = calls::all().filter_map(|(number, _, treatment)| match treatment {
-            Treatment::Handle(handler) | Treatment::Answer(handler) => Some((number, handler)),
-            Treatment::Refuse(_) => None,
-        });
         Self {
             state,
             gateway,
             unanswered: 0,
             unasked: VecDeque::new(),
             ended: Vec::new(),
-            handlers: handlers.collect(),
+            treatments: calls::all().map(|(number, _, treatment)| (number, treatment)).collect(),
+            turn: None,
+            next_turns: VecDeque::new(),
             threads: HashMap::new(),
             command,
             status: None,
@@ -104,6 +105,16 @@ impl Threads {
     }
 
     pub fn attend(&mut self, id: i32, stop: Stop) {
+        self.attend_one(id, stop);
+        while self.turn.is_none()
+            && let Some(next) = self.next_turns.pop_front()
+        {
+            self.threads.entry(next).or_default().stage = Stage::Running;
+            self.attend_one(next, Stop::Filtered);
+        }
+    }
+
+    fn attend_one(&mut self, id: i32, stop: Stop) {
         if let Stop::Ended(status) = stop {
             self.status = self.status.or((id == self.command).then_some(status));
             self.ended.push(id);
@@ -122,6 +133,7 @@ impl Threads {
         if self.is_ending || (self.advance(id, &mut thread, stop).is_err() && Registers::of(id).is_ok()) {
             _ = sys::process::signal(id, libc::SIGKILL);
         }
+        self.turn.take_if(|owner| *owner == id && !matches!(thread.stage, Stage::Calling(..)));
         self.threads.insert(id, thread);
     }
 
@@ -129,6 +141,9 @@ impl Threads {
         self.state.members.remove(id);
         self.state.audit.forget(id);
         self.state.deadlines.forget(id);
+        self.state.timeouts.filtered.remove(&id);
+        self.turn.take_if(|owner| *owner == id);
+        self.next_turns.retain(|next| *next != id);
         if let Some(Thread { stage: Stage::Calling(_, held) | Stage::Preparing(_, held), .. }) =
             self.threads.remove(&id)
         {
@@ -151,7 +166,7 @@ impl Threads {
         self.unanswered -= 1;
         self.ask_gateway()?;
         let (id, outcome) = (question.thread, outcome.map(|real| self.state.network.learn(&question, real)));
-        let Some(thread) = self.threads.get_mut(&id).filter(|thread| matches!(thread.stage, Stage::Asking)) else {
+        let Some(thread) = self.threads.get_mut(&id).filter(|thread| matches!(thread.stage, Stage::Waiting)) else {
             return Ok(());
         };
         thread.stage = Stage::Running;
@@ -170,9 +185,12 @@ impl Threads {
     pub fn answer(&mut self, listener: &Listener) -> io::Result<()> {
         let Notification { id, thread, number, arguments } = listener.receive()?;
         let memory = self.threads.get_mut(&thread).and_then(|known| memory(thread, known).ok());
-        let outcome = memory.zip(self.handlers.get(&number)).map_or(Err(Errno::NOSYS), |(memory, handler)| {
-            handler(&mut Call { state: &mut self.state, memory, thread, number, arguments, held: Held::default() })
-        });
+        let outcome = match (memory, self.treatments.get(&number)) {
+            (Some(memory), Some(Treatment::Answer(handler))) => {
+                handler(&mut Call { state: &mut self.state, memory, thread, number, arguments, held: Held::default() })
+            }
+            _ => Err(Errno::NOSYS),
+        };
         let result = match outcome {
             Ok(Step::Answer(value)) => Some(value),
             Ok(_) => None,
@@ -212,7 +230,7 @@ impl Threads {
         };
         match thread.stage {
             _ if stop == Stop::Suspended => ptrace::resume(id, Resume::Later, 0),
-            Stage::Asking => Ok(()),
+            Stage::Waiting => Ok(()),
             Stage::Running => ptrace::resume(id, Resume::Freely, signal),
             _ => ptrace::resume(id, Resume::UntilCall, signal),
         }
@@ -222,8 +240,21 @@ impl Threads {
         let registers = Registers::of(id)?;
         let (number, arguments) = (registers.number(), registers.arguments());
         let mut call = Call { state: &mut self.state, memory, thread: id, number, arguments, held: Held::default() };
-        // With no handler, it is a filter of the tests' own that asks for a tracer.
-        let outcome = self.handlers.get(&number).map_or(Err(Errno::NOSYS), |handler| handler(&mut call));
+        let outcome = match self.treatments.get(&number) {
+            Some(Treatment::InTurn(_)) if *self.turn.get_or_insert(id) != id => {
+                self.next_turns.push_back(id);
+                return Ok(Stage::Waiting);
+            }
+            Some(Treatment::Handle(handler) | Treatment::InTurn(handler) | Treatment::Answer(handler)) => {
+                handler(&mut call)
+            }
+            _ if timeouts::is_about_one(number) => Ok(Step::Run),
+            // A filter of the tests' own asks for a tracer.
+            _ => Err(Errno::NOSYS),
+        };
+        if let Ok(Step::Run) = outcome {
+            timeouts::keep(&mut call);
+        }
         let Call { number: new_number, arguments: new_arguments, held, .. } = call;
         let is_changed = (new_number, new_arguments) != (number, arguments);
         let result = match outcome {
@@ -242,7 +273,7 @@ impl Threads {
             Ok(Step::Ask(question)) => {
                 held.release(&mut self.state);
                 self.unasked.push_back(question);
-                return self.ask_gateway().map(|()| Stage::Asking);
+                return self.ask_gateway().map(|()| Stage::Waiting);
             }
             Ok(Step::Answer(value)) => value,
             Err(errno) => -i64::from(errno.raw_os_error()),

@@ -4,9 +4,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use crate::call::{Call, Outcome, Step};
+
+const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
 /// The number of the argument that has it.
 #[derive(Clone, Copy)]
@@ -16,20 +18,40 @@ pub enum Timeout {
     Timespec(usize),
 }
 
-/// By thread, of the call that it is about to make again.
+/// By thread.
 #[derive(Default)]
-pub struct Deadlines(HashMap<i32, Instant>);
+pub struct Deadlines {
+    /// Of the call that it is about to make again.
+    kept: HashMap<i32, Instant>,
+    /// Of a call under way that cannot be told the time that is left, so the broker ends it.
+    alarms: HashMap<i32, Instant>,
+}
 
 impl Deadlines {
     /// After a handler the call fails, and the next one has a time-out of its own.
     pub fn on_signal(&mut self, thread: i32, signal: i32) {
-        if self.0.contains_key(&thread) && crate::processes::has_handler(thread, signal) {
+        if self.kept.contains_key(&thread) && crate::processes::has_handler(thread, signal) {
             self.forget(thread);
         }
     }
 
     pub fn forget(&mut self, thread: i32) {
-        self.0.remove(&thread);
+        self.kept.remove(&thread);
+        self.alarms.remove(&thread);
+    }
+
+    /// Ends the calls whose time is up, and says when the next one's is.
+    pub fn ring(&mut self) -> Option<Duration> {
+        let now = (!self.alarms.is_empty()).then(Instant::now)?;
+        // It fails only for a thread that has been killed meanwhile.
+        self.alarms.extract_if(|_, end| *end <= now).for_each(|(thread, _)| _ = sys::ptrace::interrupt(thread));
+        self.alarms.values().min().map(|end| *end - now)
+    }
+
+    /// Gives the result that makes the thread start its call again.
+    fn restart(&mut self, thread: i32, deadline: Option<Instant>) -> i64 {
+        self.kept.extend(deadline.map(|deadline| (thread, deadline)));
+        sys::ptrace::restart_unless_handled(thread).unwrap_or(INTERRUPTED)
     }
 }
 
@@ -60,16 +82,30 @@ impl Timeout {
 
 pub fn wait(call: &mut Call<'_>, timeout: Timeout) -> Outcome {
     let (thread, now) = (call.thread, Instant::now());
-    let deadline = match call.state.deadlines.0.remove(&thread) {
+    let deadline = match call.state.deadlines.kept.remove(&thread) {
         Some(deadline) => timeout.write(call, deadline.saturating_duration_since(now)).map(|()| Some(deadline))?,
         None => timeout.read(call).and_then(|timeout| now.checked_add(timeout)),
     };
     call.held.finish.push(Box::new(move |state, _, result| {
-        if result != -i64::from(libc::EINTR) {
-            return Ok(Some(result));
-        }
-        state.deadlines.0.extend(deadline.map(|deadline| (thread, deadline)));
-        Ok(Some(sys::ptrace::restart_unless_handled(thread).unwrap_or(result)))
+        Ok(Some(if result == INTERRUPTED { state.deadlines.restart(thread, deadline) } else { result }))
     }));
     Ok(Step::Run)
+}
+
+/// `timeout` is the socket's own, or zero.
+pub fn wait_on_socket(call: &mut Call<'_>, timeout: Duration) {
+    let (thread, kept) = (call.thread, call.state.deadlines.kept.remove(&call.thread));
+    if timeout.is_zero() {
+        return;
+    }
+    call.state.deadlines.alarms.extend(kept.map(|deadline| (thread, deadline)));
+    let deadline = kept.or(Instant::now().checked_add(timeout));
+    call.held.finish.push(Box::new(move |state, _, result| {
+        state.deadlines.forget(thread);
+        match result {
+            INTERRUPTED if deadline.is_some_and(|deadline| deadline <= Instant::now()) => Err(Errno::AGAIN),
+            INTERRUPTED => Ok(Some(state.deadlines.restart(thread, deadline))),
+            _ => Ok(Some(result)),
+        }
+    }));
 }

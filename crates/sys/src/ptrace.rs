@@ -89,9 +89,14 @@ pub fn resume(thread: i32, how: Resume, signal: i32) -> io::Result<()> {
 /// At the end of a call: the result with which the kernel makes it again, unless a handler runs. The kernel looks at
 /// that only on its way to a signal or a stop, and another thread may have taken the signal, so this asks for a stop.
 pub fn restart_unless_handled(thread: i32) -> io::Result<i64> {
+    interrupt(thread).map(|()| -ERESTARTNOHAND)
+}
+
+/// Makes the thread stop. A call that it waits in ends as for a signal.
+pub fn interrupt(thread: i32) -> io::Result<()> {
     const INTERRUPT: libc::c_long = 0x4207;
     // SAFETY: it takes no pointer.
-    unsafe { request(INTERRUPT, thread, 0, 0) }.map(|()| -ERESTARTNOHAND)
+    unsafe { request(INTERRUPT, thread, 0, 0) }
 }
 
 /// After [`Stop::Executed`]: a thread that runs a program takes over its process's id.

@@ -1,17 +1,16 @@
-//! Calls that take paths. Sending one to its real place only makes the view look right: Landlock judges what it reaches,
-//! so a test that changes a link meanwhile gains nothing. What Landlock does not cover is in `metadata`.
+//! Calls that take paths. The kernel gets the broker's copy of the real path, which has no link in it, and none can be put
+//! there meanwhile. Landlock then judges what is opened or changed. The changes that it does not cover are in `metadata`.
 
 pub mod devices;
 pub mod exec;
 pub mod listing;
 pub mod metadata;
 pub mod named;
+pub mod open;
 mod view;
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
@@ -19,9 +18,6 @@ use rustix::io::{Errno, Result};
 
 use crate::call::{Call, Outcome, Step, errno};
 pub use view::{Kind, Located, View};
-
-/// Of a file about a process. A large program's `smaps` has some megabytes.
-const LARGEST_SNAPSHOT: u64 = 64 << 20;
 
 /// Whether a link at the end of the path is followed. Some calls have a flag for it, in the argument of this number.
 #[derive(Clone, Copy)]
@@ -71,17 +67,15 @@ impl PathArgument {
         if call.arguments[self.path] == 0 { Ok(Vec::new()) } else { call.memory.text(call.arguments[self.path]) }
     }
 
-    /// Puts the real path in its place, if the kernel would not get there by itself.
+    /// Puts the real path in its place. The caller has the turn.
     fn redirect(self, call: &mut Call<'_>) -> Result<Option<Located>> {
         let text = self.text(call)?;
-        if text.is_empty() {
-            return Ok(None);
+        let located = (!text.is_empty()).then(|| locate(call, self.folder(call), &text, self.follows(call, &text)));
+        let located = located.transpose()?;
+        if call.arguments[self.path] != 0 {
+            call.arguments[self.path] = call.put_path(located.as_ref().map_or(Path::new(""), |it| &it.real))?;
         }
-        let located = locate(call, self.folder(call), &text, self.follows(call, &text))?;
-        if located.is_elsewhere {
-            call.arguments[self.path] = call.put_path(&located.real)?;
-        }
-        Ok(Some(located))
+        Ok(located)
     }
 }
 
@@ -97,6 +91,10 @@ pub fn locate(call: &mut Call<'_>, folder: i32, text: &[u8], follows: bool) -> R
     if !start.is_absolute() {
         return Err(Errno::NOTDIR);
     }
+    if start.as_os_str().as_encoded_bytes().ends_with(b" (deleted)") && matches!(text, b"." | b"./") {
+        let real = call.descriptor_path(folder).join(".");
+        return Ok(Located { real, is_elsewhere: false, kind: Kind::ThroughProc, object: Err(Errno::LOOP) });
+    }
     call.state.view.locate(&start, text, follows, (call.thread, &mut call.state.members))
 }
 
@@ -106,20 +104,23 @@ pub fn look(call: &mut Call<'_>, path: PathArgument) -> Outcome {
 
 /// For `stat` and its kin, whose buffer is the argument of this number.
 pub fn describe(call: &mut Call<'_>, path: PathArgument, buffer: usize) -> Outcome {
-    let text = path.text(call)?;
-    if text.is_empty() {
+    if call.arguments[path.path] == 0 {
         return Ok(Step::Run);
     }
+    let text = path.text(call)?;
     let follows = path.follows(call, &text);
-    let Located { real, is_elsewhere, kind, object } = locate(call, path.folder(call), &text, follows)?;
-    let object = match object {
-        _ if !is_elsewhere => return Ok(Step::Run),
-        Err(Errno::LOOP) => {
-            // The broker may follow links of other processes that the tests may not.
-            let links = if kind == Kind::ThroughProc { ResolveFlags::empty() } else { ResolveFlags::NO_MAGICLINKS };
-            fs::openat2(fs::CWD, real, only_a_path(follows), Mode::empty(), links)?
+    let object = match path.follow {
+        _ if !text.is_empty() => match locate(call, path.folder(call), &text, follows)? {
+            it @ Located { object: Err(Errno::LOOP), .. } => {
+                fs::openat2(fs::CWD, &it.real, only_a_path(follows), Mode::empty(), it.links())?
+            }
+            it => it.object?,
+        },
+        Follow::Unless(flags, _) if call.int(flags) & libc::AT_EMPTY_PATH != 0 => {
+            let object = fs::open(call.descriptor_path(path.folder(call)), only_a_path(true), Mode::empty());
+            object.map_err(|_| Errno::BADF)?
         }
-        object => object?,
+        _ => return Err(Errno::NOENT),
     };
     let mask = (call.number == libc::SYS_statx).then(|| call.int(3) as u32);
     let facts = sys::ptrace::raw_status(&object, mask).map_err(errno)?;
@@ -158,43 +159,6 @@ fn explain_refusal(call: &mut Call<'_>, located: &Located) {
             .finish
             .push(Box::new(move |_, _, result| if is_refusal(result) { Err(Errno::ROFS) } else { Ok(Some(result)) }));
     }
-}
-
-pub fn open(call: &mut Call<'_>, path: PathArgument, flags: i32) -> Outcome {
-    let (has, mode) = (|bits: i32| flags & bits == bits, flags & (libc::O_WRONLY | libc::O_RDWR));
-    let writes = mode == libc::O_WRONLY || mode == libc::O_RDWR;
-    // Landlock asks no right for the fourth mode, and before Linux 6.2 none for emptying a file that is opened to read.
-    if !has(libc::O_PATH) && !writes && (mode != libc::O_RDONLY || has(libc::O_TRUNC)) {
-        return Err(Errno::ACCESS);
-    }
-    let follow =
-        if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) { Follow::Never } else { Follow::Always };
-    let Some(located) = PathArgument { follow, ..path }.redirect(call)? else { return Ok(Step::Run) };
-    if located.is_missing() && !has(libc::O_CREAT) {
-        return Err(Errno::NOENT);
-    }
-    devices::check_terminal(call, &located.real)?;
-    if writes || has(libc::O_CREAT) {
-        explain_refusal(call, &located);
-    } else if located.kind == Kind::AboutOurs
-        && !has(libc::O_PATH)
-        && let Some(snapshot) = snapshot(call, &located.real)?
-    {
-        call.arguments[path.path] = call.put_path(&snapshot)?;
-    }
-    Ok(Step::Run)
-}
-
-/// Landlock cannot tell one process's files in `/proc` from another's, so it closes all, and the tests get copies of
-/// their own. Nothing, for what is no regular file.
-fn snapshot(call: &mut Call<'_>, real: &Path) -> Result<Option<PathBuf>> {
-    if ["mem", "pagemap"].iter().any(|name| real.ends_with(name)) {
-        return Err(Errno::ACCESS);
-    }
-    let Some(file) = open_regular(real)? else { return Ok(None) };
-    let path = call.temporary();
-    let mut copy = File::options().write(true).create_new(true).mode(0o444).open(&path).map_err(errno)?;
-    io::copy(&mut file.take(LARGEST_SNAPSHOT), &mut copy).map(|_| Some(path)).map_err(errno)
 }
 
 /// With no link on the way, it is the very file that was located. Nothing else is opened, since a pipe would notice.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Mode, ResolveFlags};
 use rustix::io::{Errno, Result};
 
+use crate::call::errno;
 use crate::processes::Members;
 use crate::{Layout, Listing, Place, Rights};
 
@@ -33,6 +34,11 @@ pub struct Located {
 impl Located {
     pub fn is_missing(&self) -> bool {
         matches!(self.object, Err(Errno::NOENT))
+    }
+
+    /// What keeps the kernel from following a link that has been put in the way since.
+    pub fn links(&self) -> ResolveFlags {
+        if self.kind == Kind::ThroughProc { ResolveFlags::empty() } else { ResolveFlags::NO_SYMLINKS }
     }
 }
 
@@ -103,11 +109,7 @@ impl View {
             _ => Kind::Plain,
         };
         // What is left is the kernel's to find or to miss.
-        let mut real = if left.iter().any(|part| part == "..") {
-            self.real(&walk.seen).join(PathBuf::from_iter(&left))
-        } else {
-            self.real(&walk.seen.iter().chain(left.iter().map(OsString::as_os_str)).collect::<PathBuf>())
-        };
+        let mut real = self.real(&walk.seen.iter().chain(left.iter().map(OsString::as_os_str)).collect::<PathBuf>());
         walk.unaided.extend(left);
         let is_elsewhere = walk.has_diverged || real != walk.unaided;
         let ending = if ends_in_dots { Some(".") } else { walk.must_be_folder.then_some("") };
@@ -133,10 +135,15 @@ impl View {
         follows: bool,
         (thread, members): (i32, &mut Members),
     ) -> Result<Kind> {
-        let mut links = 0;
+        let (mut links, first) = (0, &walk.seen.clone());
         while let Some(part) = left.pop_front() {
             if part == ".." {
-                walk.has_diverged |= self.real(&walk.seen) != walk.unaided;
+                let real = self.real(&walk.seen);
+                kind_of(&walk.seen, members)?;
+                if walk.seen != *first {
+                    fs::stat(real.join("."))?;
+                }
+                walk.has_diverged |= real != walk.unaided;
                 _ = (walk.seen.pop(), walk.unaided.pop());
                 continue;
             }
@@ -164,6 +171,9 @@ impl View {
                 }
                 Ok(target) => target,
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
+                Err(error) if left.iter().any(|part| part == "..") => {
+                    return kind_of(&walk.seen, members).and(Err(errno(error)));
+                }
                 Err(_) => break,
             };
             links += 1;
@@ -180,7 +190,6 @@ impl View {
             walk.has_diverged |= seen != target;
             parts(seen.as_os_str().as_bytes()).into_iter().rev().for_each(|part| left.push_front(part));
         }
-        // After a part that is missing, `..` must not lead to another process.
         let kind = kind_of(&walk.seen, members)?;
         Ok(if left.is_empty() { kind } else { Kind::Plain })
     }

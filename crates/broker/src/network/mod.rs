@@ -127,7 +127,7 @@ pub fn connect(call: &mut Call<'_>) -> Outcome {
 }
 
 pub fn send_to(call: &mut Call<'_>) -> Outcome {
-    redirect(call, 4, Purpose::Send(call.int(3)))
+    if call.arguments[4] == 0 { Ok(Step::Run) } else { redirect(call, 4, Purpose::Send(call.int(3))) }
 }
 
 pub fn bind(call: &mut Call<'_>) -> Outcome {

@@ -100,7 +100,7 @@ pub fn connected_name(call: &mut Call<'_>) -> Outcome {
 
 /// For a call whose argument of this number is the buffer, and whose next points at the length.
 pub fn peer_name(call: &mut Call<'_>, index: usize) -> Outcome {
-    restore_afterwards(call, index, None)
+    if call.arguments[index] == 0 { Ok(Step::Run) } else { restore_afterwards(call, index, None) }
 }
 
 /// For `recvmsg` and `recvmmsg`.
