@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use policy::finding::{Culprit, Finding, Rule};
-use wire::journal::{Outcome, Place};
+use wire::journal::{Listed, Outcome, Place};
 
 use crate::events::TestState;
+use crate::report::Identities;
 
 const MOST_FAILURES_LISTED: usize = 2000;
 const MOST_FILES: usize = 20_000;
@@ -42,6 +43,7 @@ pub struct Outcomes {
     pub flaky: BTreeSet<String>,
     /// The tests among the failed whose retry could still be told from another test.
     pub(super) failed_tests: BTreeSet<String>,
+    pub identities: Identities,
     /// The files in which a test began, relative to the repository's root.
     pub files: BTreeSet<String>,
     /// Those of all tests, skipped or not, and the scripts that Python and Node ran.
@@ -129,6 +131,17 @@ impl Outcomes {
         if self.skips.len() < MOST_FILES && !is_repeat {
             self.skips.push(skip);
         }
+    }
+
+    /// Says whether this try follows one that failed. One that did not is taken back at once.
+    pub(super) fn listed(&mut self, listed: &Listed, outcome: Outcome) -> bool {
+        let earlier = self.identities.add(listed, outcome);
+        match earlier {
+            Some(Outcome::Passed) => self.passed = self.passed.saturating_sub(1),
+            Some(Outcome::Skipped) => self.skipped = self.skipped.saturating_sub(1),
+            _ => {}
+        }
+        earlier == Some(Outcome::Failed)
     }
 
     /// Takes back the failure of a test that was tried again. Returns whether there was one.

@@ -55,7 +55,8 @@ impl Attribution {
                 self.running.borrow_mut().remove(&identity());
                 self.claims.borrow_mut().test_ended(pid, &origin);
             }
-            What::End { outcome, message, is_retry } => {
+            What::End { outcome, message, is_retry, listed } => {
+                *is_retry |= listed.as_ref().is_some_and(|listed| self.outcomes.borrow_mut().listed(listed, *outcome));
                 self.running.borrow_mut().remove(&identity());
                 self.outcomes.borrow_mut().place(self.home(&origin));
                 let test = (*is_retry || matches!(outcome, Outcome::Flaky | Outcome::Failed))

@@ -17,7 +17,9 @@ pub use model::{
     Usage, Verdict,
 };
 pub use render::{code, doubt, headline, history as history_text, markdown, sarif, terminal};
-pub use results::{Definition, Definitions, OutputReader, Ran, ReportFile, Results, collect, without_colours};
+pub use results::{
+    Definition, Definitions, Identities, OutputReader, Ran, ReportFile, Results, collect, without_colours,
+};
 pub use sources::{Sources, from_root, normalise};
 pub use text::{counted, path_in_url, shorten, visible};
 

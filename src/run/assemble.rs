@@ -49,7 +49,8 @@ pub fn assemble(
         }
     };
     let redact = |text: &str| recorder.redact(text).into_owned();
-    let mut results = report::collect(&sources, &collected.reports, readers, &redact, &mut log_test);
+    let identities = &finished.outcomes.identities;
+    let mut results = report::collect(&sources, &collected.reports, identities, readers, &redact, &mut log_test);
     if results.unnamed > 0 {
         recorder.event(&Event::Dropped { of: TEST_EVENTS, count: Some(results.unnamed) });
     }

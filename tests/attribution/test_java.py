@@ -1,5 +1,6 @@
 """The agent for JUnit, under its own launchers, Maven and Gradle."""
 
+import shlex
 import subprocess
 
 import pytest
@@ -170,6 +171,47 @@ def test_junit_under_gradle(job):
     assert found["203.0.113.12:80"] == ("src/test/java/shop/OldTest.java::charge", child)
     assert found["203.0.113.14:80"] == ("src/test/java/shop/OldTest.java::refund", line_of(BODY, "// helper"))
     assert run.report["tests"] == {"passed": 4, "failed": 2, "skipped": 4}
+
+
+TITLED = """\
+package shop; import org.junit.jupiter.api.*;
+import org.junit.jupiter.params.ParameterizedTest; import org.junit.jupiter.params.provider.ValueSource;
+@TestMethodOrder(MethodOrderer.MethodName.class) public class PayTest {
+    static void waver(String mark) throws Exception { Assertions.assertFalse(new java.io.File(mark).createNewFile()); }
+    @Test @DisplayName("pays in euro") void a() throws Exception { waver("a"); }
+    @ParameterizedTest(name = "case {0}") @ValueSource(ints = {1, 2}) void b(int n) throws Exception { if (n > 1) waver("b"); }
+    @ParameterizedTest(name = "case {0}") @ValueSource(ints = {1, 2}) void c(int n) {}
+    @Test @DisplayName("same") void d() { Assertions.assertNull(System.getenv("BROKEN")); }
+    @Test @DisplayName("same") void e() {}
+}
+"""
+
+
+def test_gradles_namesakes_are_no_retries(job):
+    job.write(FILE, TITLED)
+    job.write("settings.gradle", "")
+    job.write(
+        "build.gradle",
+        f"apply plugin: 'java'\ndependencies {{ testImplementation files({JARS}) }}\n"
+        "test { useJUnitPlatform { excludeEngines 'junit-vintage' } }",
+    )
+    job.write("gradle.properties", f"org.gradle.jvmargs={QUICK}\n")
+    run = job.contain([TOOLS / "conda/gradle/bin/gradle", "--offline", "--no-daemon", "test"], "--env=BROKEN=1")
+    assert run.report["tests"] == {"passed": 4, "failed": 3, "skipped": 0}, run
+
+
+def test_gradles_retries_count_once_whatever_their_titles(job):
+    """As its plugin does it: whole methods run again in a new process, and the report lists every try."""
+    compile_java(job, TITLED)
+    tries = "pays in euro!,case 1,case 2!,case 1,case 2,same,same,pays in euro,case 1,case 2".split(",")
+    case = '<testcase classname="shop.PayTest" name="{}">{}</testcase>'
+    cases = "".join(case.format(it.rstrip("!"), "<failure/>" * it.endswith("!")) for it in tries)
+    job.write("report", f'<testsuite name="shop.PayTest">{cases}</testsuite>')
+    java = shlex.join(map(str, [CONSOLE[0], "-Dorg.gradle.internal.worker.tmpdir=build/tmp/test/work", *CONSOLE[1:]]))
+    again = "-m shop.PayTest#a -m 'shop.PayTest#b(int)'"
+    run = job.contain(["bash", "-c", f"{java} -c shop.PayTest; {java} {again} && install -D report results/test/a.xml"])
+    assert (run.code, run.report["findings"]) == (0, []), run
+    assert run.report["tests"] == {"passed": 7, "failed": 0, "skipped": 0, "flaky": 2}
 
 
 @pytest.mark.parametrize("version", [4, 5])

@@ -90,6 +90,7 @@ pub enum What {
         message: Option<String>,
         #[serde(default)]
         is_retry: bool,
+        listed: Option<Box<Listed>>,
     },
     /// Written before a `connect` or a first `sendto`. The last claim for a target stands until it is voided, so a
     /// hook need not repeat it. `host` is the address or the name, whichever the hook knows.
@@ -145,6 +146,15 @@ pub enum Outcome {
     Flaky,
     Failed,
     Skipped,
+}
+
+/// How Gradle's report lists a test. Only its retries, which run in another process, have the same task and `id`.
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Listed {
+    pub task: String,
+    pub class: String,
+    pub title: String,
+    pub id: String,
 }
 
 /// For a connection with no claim, as a C library makes it, the packet is held while the supervisor sends this as a

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::dotnet::{nunit, trx, xunit};
 use super::input::Input;
+use super::junit::{Identities, Tries};
 use super::listing::Listing;
 use super::output::{self, OutputReader};
 use super::tally::{Fingerprint, Item, Tally};
@@ -29,13 +30,14 @@ enum Format {
 
 pub struct Files<'a> {
     sources: &'a Sources,
+    identities: &'a Identities,
     bytes_left: u64,
     counted: Vec<(Format, Fingerprint)>,
 }
 
 impl<'a> Files<'a> {
-    pub fn new(sources: &'a Sources) -> Self {
-        Self { sources, bytes_left: MAX_TOTAL_BYTES, counted: Vec::new() }
+    pub fn new(sources: &'a Sources, identities: &'a Identities) -> Self {
+        Self { sources, identities, bytes_left: MAX_TOTAL_BYTES, counted: Vec::new() }
     }
 
     pub fn read(&mut self, path: &Path, named: bool, listing: &mut Listing) -> io::Result<Reading> {
@@ -105,7 +107,10 @@ impl<'a> Files<'a> {
     fn parse(&self, path: &Path, format: Format, on_item: &mut dyn FnMut(Item)) -> io::Result<(Reading, Fingerprint)> {
         let (mut tally, xml) = (Tally::new(on_item), || self.open(path).map(Xml::new));
         let outcome = match format {
-            Format::Junit => junit::read([xml()?, xml()?], &mut tally),
+            Format::Junit => {
+                let task = path.iter().nth_back(1).unwrap_or_default().to_string_lossy();
+                junit::read([xml()?, xml()?], Tries::new(self.identities, &task), &mut tally)
+            }
             Format::Trx => trx::read([xml()?, xml()?], &mut tally),
             Format::Nunit => nunit::read(xml()?, &mut tally),
             Format::Xunit => xunit::read(xml()?, &mut tally),

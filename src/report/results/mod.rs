@@ -24,6 +24,7 @@ pub use cases::Ran;
 use excerpt::Excerpt;
 pub use excerpt::without_colours;
 use files::Files;
+pub use junit::Identities;
 use listing::Listing;
 pub use locate::definitions::{Definition, Definitions};
 pub use output::OutputReader;
@@ -78,12 +79,13 @@ enum Reading {
 pub fn collect(
     sources: &Sources,
     reports: &[ReportFile],
+    identities: &Identities,
     mut outputs: Vec<OutputReader>,
     redact: &dyn Fn(&str) -> String,
     on_test: &mut dyn FnMut(Ran),
 ) -> Results {
     let mut listing = Listing::new(sources, redact, on_test);
-    let mut files = Files::new(sources);
+    let mut files = Files::new(sources, identities);
     let named: BTreeSet<&Path> = reports.iter().filter(|file| file.named).map(|file| file.path.as_path()).collect();
     for path in reports.iter().map(|file| file.path.as_path()).collect::<BTreeSet<_>>() {
         let named = named.contains(path);

@@ -56,7 +56,14 @@ impl Workspace {
     fn collect(&self, files: &[(&str, bool)], streams: &[&str]) -> Results {
         let files: Vec<_> = files.iter().map(|&(path, named)| ReportFile { path: path.into(), named }).collect();
         let readers = streams.iter().map(|stream| reader(stream.as_bytes(), usize::MAX)).collect();
-        collect(&self.sources_at("/repo", "/repo", "/repo"), &files, readers, &redact, &mut |_| ())
+        collect(
+            &self.sources_at("/repo", "/repo", "/repo"),
+            &files,
+            &Identities::default(),
+            readers,
+            &redact,
+            &mut |_| (),
+        )
     }
 
     fn report(&self, content: impl AsRef<[u8]>) -> Results {

@@ -1,5 +1,6 @@
 //! JUnit XML, in the dialects that runners write. Cases are counted; the totals that suites declare often disagree.
 
+mod identities;
 mod tries;
 
 use std::io::Read;
@@ -8,7 +9,8 @@ use super::Failure;
 use super::tally::{Outcome, Tally};
 use super::xml::{Element, Node, Xml};
 use crate::report::Counts;
-use tries::Tries;
+pub use identities::Identities;
+pub use tries::Tries;
 
 pub const ROOTS: [&str; 2] = ["testsuites", "testsuite"];
 /// A longer name or path of a suite is no file's, and is not worth holding for each level.
@@ -17,10 +19,10 @@ const MAX_SUITE_BYTES: usize = 1024;
 const JEST_LOAD_FAILURE: &str = "Test suite failed to run";
 
 /// Takes the same report twice.
-pub fn read<R: Read>([first, second]: [Xml<R>; 2], tally: &mut Tally) -> Result<(), String> {
-    let mut tries = Tries::default();
+pub fn read<R: Read>([first, second]: [Xml<R>; 2], mut tries: Tries, tally: &mut Tally) -> Result<(), String> {
     // The second reading meets any fault again, after it has handed on the failures before it.
     _ = Parser::new(first, &mut |suite, test, outcome, _| tries.learn(suite, &test, outcome)).document();
+    tries.rewind();
     let mut on_case = |suite, test: Failure, outcome, reason: &str| {
         if let Some(outcome) = tries.judge(suite, &test, outcome) {
             tally.add_with_reason(test, outcome, reason);

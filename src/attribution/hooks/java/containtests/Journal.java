@@ -62,6 +62,17 @@ final class Journal {
         return this;
     }
 
+    /** Begins an object, whose first member is given. */
+    Journal open(String key, String member, String value) {
+        int comma = plain(key, '{').line.length();
+        text(member, value).line.deleteCharAt(comma);
+        return this;
+    }
+
+    void close() {
+        line.append('}');
+    }
+
     Journal text(String key, String value) {
         if (value == null) {
             return this;

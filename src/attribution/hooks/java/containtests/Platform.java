@@ -63,7 +63,9 @@ final class Platform {
         }
         String name = ((String) get(descriptor, "getLegacyReportingName")).replace("()", "");
         String id = get(descriptor, "getUniqueId").toString();
-        return new Test(listener, id, className, method, method != null || isTest(descriptor) ? name : null);
+        Test test = new Test(listener, id, className, method, method != null || isTest(descriptor) ? name : null);
+        test.title = isTest(descriptor) ? (String) get(descriptor, "getDisplayName") : null;
+        return test;
     }
 
     private static boolean isTest(Object descriptor) throws Exception {

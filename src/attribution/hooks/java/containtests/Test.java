@@ -1,5 +1,6 @@
 package containtests;
 
+import java.io.File;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -15,6 +16,8 @@ final class Test {
     static final ThreadLocal<Test> ON_THREAD = new ThreadLocal<>();
     /** The test that made this thread, or the thread that made it. */
     static final ThreadLocal<Test> MAKER = new InheritableThreadLocal<>();
+    /** Such as build/tmp/TASK/work. */
+    private static final String GRADLES_FOLDER = System.getProperty("org.gradle.internal.worker.tmpdir");
     private static final List<Test> RUNNING = new ArrayList<>();
     private static final Map<String, Integer> RUNS_OF_METHOD = new HashMap<>();
     private static final Set<String> FAILED_BEFORE = new HashSet<>();
@@ -24,6 +27,8 @@ final class Test {
     final String className, method;
     /** Only a retry has the same `id`. */
     private final String name, id;
+    /** As Gradle's report gives it. */
+    String title;
     /** What reports it. Each run of a runner has its own. */
     private final Object reporter;
     /** How many tests had begun with this one, if no other was running then. */
@@ -38,6 +43,7 @@ final class Test {
         this.id = id;
         this.className = className == null ? "" : className;
         this.method = method;
+        this.title = name;
         int nested = this.className.indexOf('$');
         this.name = name == null || nested < 0 ? name : className.substring(nested + 1).replace("$", "::") + "::" + name;
     }
@@ -129,6 +135,10 @@ final class Test {
             enter(interrupted);
         }
         Journal message = describe(new Journal("end").text("outcome", outcome));
+        if (GRADLES_FOLDER != null && title != null) {
+            String task = new File(GRADLES_FOLDER).getParentFile().getName();
+            message.open("listed", "task", task).text("class", className).text("title", title).text("id", id).close();
+        }
         synchronized (Test.class) {
             RUNNING.remove(this);
             message.plain("is_retry", FAILED_BEFORE.remove(id));
