@@ -342,6 +342,13 @@ def test_a_secret_in_the_arguments(job):
     assert refusal(call(job))["message"].endswith("holds a secret in its arguments")
 
 
+@pytest.mark.parametrize(("option", "is_closed"), [("--api-key", True), ("--requirepass", False), ("--commit", False)])
+def test_with_no_workflow_to_tell_an_issued_argument_counts(job, option, is_closed):
+    unknown_workflow(job)
+    serve(job, "127.0.0.1", option, ISSUED)
+    assert refusal(call(job)) if is_closed else is_open(call(job))
+
+
 @pytest.mark.parametrize(
     ("steps", "text", "env", "is_closed"),
     [
@@ -372,7 +379,11 @@ def docker_engine(job, image, variable, mode):
     listed = {"Id": "c1", "Ports": ports, "HostConfig": {"NetworkMode": mode}}
     replies = {
         "/containers/json": [{**listed, "NetworkSettings": {"Networks": networks}}],
-        "/containers/c1/json": {"Name": "/web", "Config": {"Image": image, "Env": ["PATH=/bin", variable]}},
+        "/containers/c1/json": {
+            "Name": "/web",
+            "Config": {"Image": image, "Env": [variable]},
+            "Args": [variable] * (variable[0] == "-"),
+        },
     }
 
     class Engine(socketserver.StreamRequestHandler):
@@ -400,6 +411,7 @@ def docker_engine(job, image, variable, mode):
         (False, "org/shop", "BILLING_KEY=fake", "bridge", False),
         (False, "postgres:16", f"POSTGRES_PASSWORD={ISSUED}", "bridge", False),
         (True, "org/shop", f"BILLING_KEY={LIVE}", "bridge", True),
+        (True, "org/shop", f"-k {LIVE}", "bridge", True),
         (True, "org/shop", f"BILLING_KEY={ISSUED}", "bridge", False),
     ],
 )
@@ -419,8 +431,13 @@ def test_a_container_that_nothing_tells_of_is_closed(job):
             assert refusal(call(job, port=server.port)) and refusal(call(job, host=PRIVATE[1]))
 
 
-def test_with_no_workflow_to_tell_a_running_sudo_does(job):
+@pytest.mark.parametrize(
+    ("words", "is_closed"), [("-- -Eu app ./app", True), (f"API_KEY={ISSUED} ./app", True), ("grep -E a", False)]
+)
+def test_with_no_workflow_to_tell_a_running_sudo_does(job, words, is_closed):
     unknown_workflow(job)
-    waiting = ["sudo", "-c", "read _", "-E", "./app"]
+    # Only its arguments are sudo's.
+    waiting = ["sudo", "-s", *words.split()]
     with tcp_server(port=8080), subprocess.Popen(waiting, executable="sh", stdin=subprocess.PIPE):
-        assert "going by the arguments of sudo" in refusal(call(job))["message"]
+        run = call(job)
+    assert "going by the arguments of sudo" in refusal(run)["message"] if is_closed else is_open(run)

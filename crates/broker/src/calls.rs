@@ -5,7 +5,7 @@ use rustix::io::Errno;
 use sys::ipc::Kind;
 
 use crate::call::{Call, Outcome, Step};
-use crate::files::Follow::{Always, If, Never, Unless};
+use crate::files::Follow::{Always, Entry, If, Never, Unless};
 use crate::files::open::open;
 use crate::files::{PathArgument, at, devices, exec, listing, metadata, named, plain};
 use crate::waits::{Timeout, wait};
@@ -40,7 +40,7 @@ use When::{BeyondTerminals, Every, Has, Is, NearRegion, NotNull};
 const NO_FOLLOW: u32 = AT_SYMLINK_NOFOLLOW as u32;
 const OWN: PathArgument = plain(0, Never);
 const TARGET: PathArgument = plain(0, Always);
-const OWN_AT: PathArgument = at(0, 1, Never);
+const ENTRY_AT: PathArgument = at(0, 1, Entry);
 const F_SETOWN_EX: u32 = 15;
 const SO_BINDTOIFINDEX: u32 = 62;
 const NEW_LISTENER: u32 = 1 << 3;
@@ -71,18 +71,18 @@ const FILES: &[(c_long, When, Treatment)] = &[
     (SYS_listxattr, Every, InTurn(|call| files::look(call, TARGET))),
     (SYS_llistxattr, Every, InTurn(|call| files::look(call, OWN))),
     (SYS_inotify_add_watch, Every, InTurn(|call| files::look(call, plain(1, Unless(2, IN_DONT_FOLLOW))))),
-    (SYS_readlinkat, Every, InTurn(|call| named::read_link(call, OWN_AT, 2))),
+    (SYS_readlinkat, Every, InTurn(|call| named::read_link(call, at(0, 1, Never), 2))),
     (SYS_getcwd, Every, Answer(named::current_folder)),
     (SYS_getdents64, Every, Handle(listing::list)),
     (SYS_execve, Every, Handle(|call| exec::execute(call, TARGET, 1))),
     (SYS_execveat, Every, Handle(|call| exec::execute(call, at(0, 1, Always), 2))),
-    (SYS_mkdirat, Every, InTurn(|call| files::change(call, &[OWN_AT]))),
-    (SYS_mknodat, Every, InTurn(|call| files::change(call, &[OWN_AT]))),
-    (SYS_unlinkat, Every, InTurn(|call| files::change(call, &[OWN_AT]))),
-    (SYS_symlinkat, Every, InTurn(|call| files::change(call, &[at(1, 2, Never)]))),
-    (SYS_renameat, Every, InTurn(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
-    (SYS_renameat2, Every, InTurn(|call| files::change(call, &[OWN_AT, at(2, 3, Never)]))),
-    (SYS_linkat, Every, InTurn(|call| files::change(call, &[at(0, 1, If(4, AT_SYMLINK_FOLLOW as u32)), at(2, 3, Never)]))),
+    (SYS_mkdirat, Every, InTurn(|call| files::change(call, &[ENTRY_AT]))),
+    (SYS_mknodat, Every, InTurn(|call| files::change(call, &[ENTRY_AT]))),
+    (SYS_unlinkat, Every, InTurn(|call| files::change(call, &[ENTRY_AT]))),
+    (SYS_symlinkat, Every, InTurn(|call| files::change(call, &[at(1, 2, Entry)]))),
+    (SYS_renameat, Every, InTurn(|call| files::change(call, &[ENTRY_AT, at(2, 3, Entry)]))),
+    (SYS_renameat2, Every, InTurn(|call| files::change(call, &[ENTRY_AT, at(2, 3, Entry)]))),
+    (SYS_linkat, Every, InTurn(|call| files::change(call, &[at(0, 1, If(4, AT_SYMLINK_FOLLOW as u32)), at(2, 3, Entry)]))),
     (SYS_truncate, Every, Handle(|call| metadata::truncate(call, TARGET.into()))),
     (SYS_fchmod, Every, Handle(|call| metadata::set_mode(call, None, 1))),
     (SYS_fchmodat, Every, Handle(|call| metadata::set_mode(call, at(0, 1, Always).into(), 2))),
@@ -111,13 +111,13 @@ const OLD_FILES: &[(c_long, When, Treatment)] = &[
     (SYS_lstat, Every, Answer(|call| files::describe(call, OWN, 1))),
     (SYS_access, Every, InTurn(|call| files::access(call, TARGET, call.int(1)))),
     (SYS_readlink, Every, InTurn(|call| named::read_link(call, OWN, 1))),
-    (SYS_mkdir, Every, InTurn(|call| files::change(call, &[OWN]))),
-    (SYS_mknod, Every, InTurn(|call| files::change(call, &[OWN]))),
-    (SYS_rmdir, Every, InTurn(|call| files::change(call, &[OWN]))),
-    (SYS_unlink, Every, InTurn(|call| files::change(call, &[OWN]))),
-    (SYS_symlink, Every, InTurn(|call| files::change(call, &[plain(1, Never)]))),
-    (SYS_rename, Every, InTurn(|call| files::change(call, &[OWN, plain(1, Never)]))),
-    (SYS_link, Every, InTurn(|call| files::change(call, &[OWN, plain(1, Never)]))),
+    (SYS_mkdir, Every, InTurn(|call| files::change(call, &[plain(0, Entry)]))),
+    (SYS_mknod, Every, InTurn(|call| files::change(call, &[plain(0, Entry)]))),
+    (SYS_rmdir, Every, InTurn(|call| files::change(call, &[plain(0, Entry)]))),
+    (SYS_unlink, Every, InTurn(|call| files::change(call, &[plain(0, Entry)]))),
+    (SYS_symlink, Every, InTurn(|call| files::change(call, &[plain(1, Entry)]))),
+    (SYS_rename, Every, InTurn(|call| files::change(call, &[plain(0, Entry), plain(1, Entry)]))),
+    (SYS_link, Every, InTurn(|call| files::change(call, &[OWN, plain(1, Entry)]))),
     (SYS_chmod, Every, Handle(|call| metadata::set_mode(call, TARGET.into(), 1))),
     (SYS_chown, Every, Handle(|call| metadata::set_owner(call, TARGET.into(), 1))),
     (SYS_lchown, Every, Handle(|call| metadata::set_owner(call, OWN.into(), 1))),

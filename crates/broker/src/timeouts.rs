@@ -9,8 +9,12 @@ use libc::*;
 use crate::call::{Call, Outcome, State, Step, descriptor_path};
 use crate::{filter, waits};
 
-const RECEIVING: [c_long; 7] = [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_accept, SYS_accept4];
-const SENDING: [c_long; 4] = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg];
+/// Each has the socket as its first argument.
+const RECEIVING: [c_long; 8] =
+    [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_splice, SYS_accept, SYS_accept4];
+const SENDING: [c_long; 6] = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_SENDFILE, SYS_connect];
+/// `libc` lacks it for arm64.
+const SYS_SENDFILE: c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
 /// Past it the oldest are forgotten.
 const MOST_SOCKETS: usize = 1 << 16;
 

@@ -99,11 +99,12 @@ pub fn wait_on_socket(call: &mut Call<'_>, timeout: Duration) {
         return;
     }
     call.state.deadlines.alarms.extend(kept.map(|deadline| (thread, deadline)));
+    let expired = if call.number == libc::SYS_connect { Errno::INPROGRESS } else { Errno::AGAIN };
     let deadline = kept.or(Instant::now().checked_add(timeout));
     call.held.finish.push(Box::new(move |state, _, result| {
         state.deadlines.forget(thread);
         match result {
-            INTERRUPTED if deadline.is_some_and(|deadline| deadline <= Instant::now()) => Err(Errno::AGAIN),
+            INTERRUPTED if deadline.is_some_and(|deadline| deadline <= Instant::now()) => Err(expired),
             INTERRUPTED => Ok(Some(state.deadlines.restart(thread, deadline))),
             _ => Ok(Some(result)),
         }

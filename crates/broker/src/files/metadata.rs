@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::{Kind, PathArgument, locate, path_of, pin};
+use super::{Kind, PathArgument, locate, path_of, pin, with_path};
 use crate::call::{Call, Outcome, Step};
 
 const LARGEST_ATTRIBUTE: u64 = 64 << 10;
@@ -18,7 +18,8 @@ fn own_object(call: &mut Call<'_>, path: Option<PathArgument>) -> Result<OwnedFd
         Some(path) if !text.is_empty() => {
             let follows = path.follows(call, &text);
             let located = locate(call, path.folder(call), &text, follows)?;
-            (pin(&located.real, follows)?, located.kind == Kind::ThroughProc)
+            let is_held = located.kind == Kind::ThroughProc;
+            (with_path(located.into_object(follows)?)?, is_held)
         }
         Some(PathArgument { folder: None, .. }) => return Err(Errno::NOENT),
         Some(_) if call.int(0) == libc::AT_FDCWD => return Err(Errno::NOENT),

@@ -110,12 +110,7 @@ pub fn describe(call: &mut Call<'_>, path: PathArgument, buffer: usize) -> Outco
     let text = path.text(call)?;
     let follows = path.follows(call, &text);
     let object = match path.follow {
-        _ if !text.is_empty() => match locate(call, path.folder(call), &text, follows)? {
-            it @ Located { object: Err(Errno::LOOP), .. } => {
-                fs::openat2(fs::CWD, &it.real, only_a_path(follows), Mode::empty(), it.links())?
-            }
-            it => it.object?,
-        },
+        _ if !text.is_empty() => locate(call, path.folder(call), &text, follows)?.into_object(follows)?,
         Follow::Unless(flags, _) if call.int(flags) & libc::AT_EMPTY_PATH != 0 => {
             let object = fs::open(call.descriptor_path(path.folder(call)), only_a_path(true), Mode::empty());
             object.map_err(|_| Errno::BADF)?
@@ -144,8 +139,7 @@ pub fn access(call: &mut Call<'_>, path: PathArgument, mode: i32) -> Outcome {
 
 pub fn change(call: &mut Call<'_>, paths: &[PathArgument]) -> Outcome {
     for path in paths {
-        let follow = if let Follow::Never = path.follow { Follow::Entry } else { path.follow };
-        let located = PathArgument { follow, ..*path }.redirect(call)?;
+        let located = path.redirect(call)?;
         located.iter().for_each(|located| explain_refusal(call, located));
     }
     Ok(Step::Run)
@@ -175,6 +169,9 @@ pub fn path_of(object: &OwnedFd) -> PathBuf {
 
 /// Holds on to an object, and gives the path that the kernel has for it.
 pub fn pin(real: &Path, follows: bool) -> Result<(OwnedFd, PathBuf)> {
-    let object = fs::open(real, only_a_path(follows), Mode::empty())?;
+    with_path(fs::open(real, only_a_path(follows), Mode::empty())?)
+}
+
+pub fn with_path(object: OwnedFd) -> Result<(OwnedFd, PathBuf)> {
     path_of(&object).read_link().map(|path| (object, path)).map_err(errno)
 }

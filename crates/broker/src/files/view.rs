@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Mode, ResolveFlags};
 use rustix::io::{Errno, Result};
 
-use crate::call::errno;
 use crate::processes::Members;
 use crate::{Layout, Listing, Place, Rights};
 
@@ -34,6 +33,15 @@ pub struct Located {
 impl Located {
     pub fn is_missing(&self) -> bool {
         matches!(self.object, Err(Errno::NOENT))
+    }
+
+    pub fn into_object(self, follows: bool) -> Result<OwnedFd> {
+        match self.object {
+            Err(Errno::LOOP) => {
+                fs::openat2(fs::CWD, &self.real, super::only_a_path(follows), Mode::empty(), self.links())
+            }
+            object => object,
+        }
     }
 
     /// What keeps the kernel from following a link that has been put in the way since.
@@ -103,9 +111,11 @@ impl View {
         let ends_in_dots =
             matches!(text.rsplit(|byte| *byte == b'/').find(|part| !part.is_empty()), Some(b"." | b".."));
         let follows = follows || ends_in_dots;
-        let found = self.without_links(&walk.seen, &left, follows);
+        let found = self.look(&walk.seen, &left, follows);
         let kind = match found {
             Err(Errno::LOOP) => self.follow(&mut walk, &mut left, follows, caller)?,
+            // It could lapse before the kernel gets there, and what lies beyond has not been looked at.
+            Err(Errno::ACCESS) => return Err(Errno::ACCESS),
             _ => Kind::Plain,
         };
         // What is left is the kernel's to find or to miss.
@@ -119,15 +129,15 @@ impl View {
     }
 
     /// Most paths have no link in them, which one call can tell. `ELOOP` is for the others.
-    fn without_links(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> Result<OwnedFd> {
+    fn look(&self, start: &Path, parts: &VecDeque<OsString>, follows: bool) -> Result<OwnedFd> {
         let whole: PathBuf = start.iter().chain(parts.iter().map(OsString::as_os_str)).collect();
         if whole.starts_with("/proc") || parts.iter().any(|part| part == "..") {
             return Err(Errno::LOOP);
         }
-        fs::openat2(fs::CWD, self.real(&whole), super::only_a_path(follows), Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        without_links(&self.real(&whole), follows)
     }
 
-    /// Takes parts from `left` for as long as they exist.
+    /// Takes the parts from `left`. Only the last may be missing.
     fn follow(
         &self,
         walk: &mut Walk,
@@ -141,7 +151,7 @@ impl View {
                 let real = self.real(&walk.seen);
                 kind_of(&walk.seen, members)?;
                 if walk.seen != *first {
-                    fs::stat(real.join("."))?;
+                    without_links(&real.join("."), true)?;
                 }
                 walk.has_diverged |= real != walk.unaided;
                 _ = (walk.seen.pop(), walk.unaided.pop());
@@ -156,7 +166,7 @@ impl View {
             let target = match real.to_str() {
                 Some("/proc/self") => Ok(members.process_of(thread).to_string().into()),
                 Some("/proc/thread-self") => Ok(format!("{}/task/{thread}", members.process_of(thread)).into()),
-                _ => real.read_link(),
+                _ => read_link(&real),
             };
             let target: PathBuf = match target {
                 Ok(target) if process_in(&walk.seen).is_some() => {
@@ -170,11 +180,9 @@ impl View {
                     target
                 }
                 Ok(target) => target,
-                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
-                Err(error) if left.iter().any(|part| part == "..") => {
-                    return kind_of(&walk.seen, members).and(Err(errno(error)));
-                }
-                Err(_) => break,
+                Err(Errno::INVAL) => continue,
+                Err(Errno::NOENT) if left.is_empty() => break,
+                Err(errno) => return kind_of(&walk.seen, members).and(Err(errno)),
             };
             links += 1;
             if links > MOST_LINKS {
@@ -190,9 +198,19 @@ impl View {
             walk.has_diverged |= seen != target;
             parts(seen.as_os_str().as_bytes()).into_iter().rev().for_each(|part| left.push_front(part));
         }
-        let kind = kind_of(&walk.seen, members)?;
-        Ok(if left.is_empty() { kind } else { Kind::Plain })
+        kind_of(&walk.seen, members)
     }
+}
+
+fn without_links(real: &Path, follows: bool) -> Result<OwnedFd> {
+    fs::openat2(fs::CWD, real, super::only_a_path(follows), Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// `EINVAL` for anything but a link.
+fn read_link(real: &Path) -> Result<PathBuf> {
+    let target = fs::readlinkat(without_links(real, false)?, "", Vec::new());
+    let target = target.map_err(|errno| if errno == Errno::NOENT { Errno::INVAL } else { errno })?;
+    Ok(OsStr::from_bytes(target.as_bytes()).into())
 }
 
 fn parts(path: &[u8]) -> VecDeque<OsString> {

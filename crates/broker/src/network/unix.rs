@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 
 use super::Address;
 use crate::call::Call;
-use crate::files::{locate, path_of, pin};
+use crate::files::{locate, path_of, pin, with_path};
 
 /// Past it the names are forgotten, which changes only what `getsockname` says.
 const MOST_NAMES: usize = 1 << 14;
@@ -30,7 +30,7 @@ pub(super) fn own_abstract(call: &Call<'_>, name: &[u8]) -> Address {
 
 /// The kernel gets a second name of the very socket that was judged, in a folder that the tests cannot change.
 pub(super) fn reach(call: &mut Call<'_>, path: &[u8]) -> Result<Address> {
-    let (socket, real) = pin(&locate(call, libc::AT_FDCWD, path, true)?.real, true)?;
+    let (socket, real) = with_path(locate(call, libc::AT_FDCWD, path, true)?.into_object(true)?)?;
     if call.state.view.layout.sockets.contains(&real) {
         return Ok(address(real));
     }

@@ -6,36 +6,48 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use crate::engine::Client;
-use crate::trace::OrTrace;
 
 pub struct Running {
     pub name: String,
     pub image: String,
-    /// Those of the runner that lead to it.
-    pub ports: Vec<u16>,
     pub addresses: Vec<IpAddr>,
-    pub is_in_runners_network: bool,
+    /// Whether it publishes the port that was asked about.
+    pub has_port: bool,
     pub variables: Vec<(String, String)>,
+    pub arguments: Vec<String>,
 }
 
-pub fn running(engine: &Client) -> io::Result<Vec<Running>> {
+/// With a port of the runner, only those that publish it or have the runner's network.
+pub fn running(engine: &Client, port: Option<u16>) -> io::Result<Vec<Running>> {
     let get = |path: &str| engine.ask(&format!("GET /containers/{path}"), &Value::Null, "200");
-    let inspect = |listed: &Value| {
-        // One that has ended meanwhile is unknown.
-        let details = get(&format!("{}/json", listed["Id"].as_str()?)).or_trace("inspect a container")?;
+    let mut found = Vec::new();
+    for listed in items(&get("json")?) {
+        let has_port = port.is_some_and(|port| items(&listed["Ports"]).any(|it| it["PublicPort"] == port));
+        if port.is_some() && !has_port && listed["HostConfig"]["NetworkMode"] != "host" {
+            continue;
+        }
+        let details = match get(&format!("{}/json", text(&listed["Id"]))) {
+            // It has ended meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            details => details?,
+        };
         let networks = listed["NetworkSettings"]["Networks"].as_object().into_iter().flat_map(|it| it.values());
         let addresses = networks.flat_map(|network| [&network["IPAddress"], &network["GlobalIPv6Address"]]);
-        let variables = items(&details["Config"]["Env"]).filter_map(|entry| entry.as_str()?.split_once('='));
-        Some(Running {
-            name: details["Name"].as_str()?.trim_start_matches('/').into(),
-            image: details["Config"]["Image"].as_str()?.into(),
-            ports: items(&listed["Ports"]).filter_map(|port| port["PublicPort"].as_u64()?.try_into().ok()).collect(),
-            addresses: addresses.filter_map(|address| address.as_str()?.parse().ok()).collect(),
-            is_in_runners_network: listed["HostConfig"]["NetworkMode"] == "host",
+        let variables = items(&details["Config"]["Env"]).filter_map(|entry| text(entry).split_once('='));
+        found.push(Running {
+            name: text(&details["Name"]).trim_start_matches('/').into(),
+            image: text(&details["Config"]["Image"]).into(),
+            addresses: addresses.filter_map(|address| text(address).parse().ok()).collect(),
+            has_port,
             variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-        })
-    };
-    Ok(items(&get("json")?).filter_map(inspect).collect())
+            arguments: items(&details["Args"]).map(|word| text(word).into()).collect(),
+        });
+    }
+    Ok(found)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::trace::IfPresent;
 
+const LONGEST_NAME: usize = 60;
 /// As Next.js, Vite, Rails, Symfony and the `dotenv` libraries name them.
 const NAMES: [&str; 8] = [
     ".env",
@@ -27,5 +28,8 @@ pub fn read(folder: &Path) -> impl Iterator<Item = (&'static str, Vec<(String, S
 fn variable(line: &str) -> Option<(String, String)> {
     let (name, value) = line.split_once('=').filter(|_| !line.trim_start().starts_with('#'))?;
     let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
-    Some((name.split_whitespace().last()?.into(), value.into()))
+    // A line of a longer value must not be shown as a name.
+    let name = name.trim().trim_start_matches("export ").trim();
+    let is_name = name.len() <= LONGEST_NAME && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    Some((if is_name { name } else { "part of a value" }.into(), value.into()))
 }

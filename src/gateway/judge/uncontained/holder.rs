@@ -15,7 +15,8 @@ use crate::secrets::RemovedSecrets;
 use crate::trace::IfPresent;
 
 const MOST_NAMED: usize = 8;
-const MOST_ANCESTORS: usize = 16;
+const OWN_PASSWORD_OPTIONS: [&str; 4] = ["requirepass", "pass", "password", "auth"];
+const IN_ARGUMENTS: &str = "a secret in its arguments";
 
 pub struct JobSecrets {
     pub removed: RemovedSecrets,
@@ -72,9 +73,8 @@ impl JobSecrets {
         let is_out_of_sight = processes.is_empty();
         // A port that this run exposes leads back into the sandbox.
         processes.retain(|process| process.0 != Process::own().0);
-        let has_containers = !self.grants.containers.is_empty() || self.is_job_unknown;
-        let forwards = if has_containers { processes::forwards() } else { Vec::new() };
-        let inner = forwards.iter().find(|forward| forward.port == port).map(|forward| forward.to.port());
+        let inner =
+            processes::forwards().into_iter().find(|forward| forward.port == port).map(|forward| forward.to.port());
         let published = self.publishing(port, inner);
         let known = published.iter().find_map(|container| Holder::of_container(container));
         let known = known.or_else(|| processes.iter().find_map(|process| self.in_process(*process, is_ours)));
@@ -83,16 +83,15 @@ impl JobSecrets {
         if known.is_some() || (is_in_the_job && inner.is_none()) {
             return known;
         }
-        let running = self.running_containers();
-        let at_port = Vec::from_iter(running.iter().flatten().filter(|container| container.ports.contains(&port)));
+        let running = self.running_containers(Some(port)).unwrap_or_default();
+        let (at_port, on_runner): (Vec<_>, Vec<_>) = running.iter().partition(|container| container.has_port);
         if !at_port.is_empty() || !published.is_empty() {
             return at_port.into_iter().find_map(|container| self.in_container(container));
         }
-        let mut on_runner = running.iter().flatten().filter(|container| container.is_in_runners_network);
-        let known = on_runner.find_map(|container| self.in_container(container));
+        let known = on_runner.into_iter().filter(|_| is_out_of_sight).find_map(|it| self.in_container(it));
         if known.is_some() || self.is_job_unknown {
-            return known
-                .or_else(|| if inner.is_some() { Some(Holder::unknown_container()) } else { self.under_sudo() });
+            let known = known.or(inner.map(|_| Holder::unknown_container()));
+            return known.or_else(|| (is_out_of_sight && !is_ours).then(|| self.under_sudo())?);
         }
         tracing::debug!("only the workflow can tell whether what listens at {} holds a secret", first.address);
         let mut unplaced = self.grants.containers.iter().filter(|container| container.has_unknown_ports);
@@ -105,7 +104,7 @@ impl JobSecrets {
 
     /// The containers that hold secrets.
     pub fn at_own_addresses(&self) -> Vec<(IpAddr, Holder)> {
-        let running = self.running_containers();
+        let running = self.running_containers(None);
         let told = running.iter().flatten().flat_map(|container| {
             container.addresses.iter().filter_map(|address| Some((*address, self.in_container(container)?)))
         });
@@ -119,22 +118,27 @@ impl JobSecrets {
         told.chain(may_tell.then(processes::forwards).into_iter().flatten().filter_map(behind)).collect()
     }
 
-    fn running_containers(&self) -> Option<Vec<Running>> {
-        docker::running(&self.docker).if_present("ask Docker for its containers")
+    fn running_containers(&self, port: Option<u16>) -> Option<Vec<Running>> {
+        docker::running(&self.docker, port).if_present("ask Docker for its containers")
     }
 
     fn in_container(&self, container: &Running) -> Option<Holder> {
-        let Running { name, image, variables, .. } = container;
+        let Running { name, image, variables, arguments, .. } = container;
         let kind = format!("{name} {image}").to_lowercase();
         let secrets =
             variables.iter().filter(|(name, value)| self.is_secret(name, value) && !is_own_login(&kind, name));
-        Holder::new(format!("the container {name}"), secrets.map(|(name, _)| name.clone()).collect(), None)
+        let given = self.are_in_arguments(arguments).then(|| IN_ARGUMENTS.into());
+        Holder::new(format!("the container {name}"), secrets.map(|(name, _)| name.clone()).chain(given).collect(), None)
     }
 
     /// Another user's process shows nothing, but every user can read the arguments of the `sudo` that started it.
     fn under_sudo(&self) -> Option<Holder> {
-        let keeps = |word: &String| word == "-E" || word.starts_with("--preserve-env") || self.is_secret_word(word);
-        let sudo = processes::sudos().find(|sudo| sudo.arguments().iter().any(keeps))?;
+        let keeps = |word: &String| match word.split_once('=') {
+            _ if word.starts_with("--") => word.starts_with("--preserve-env"),
+            Some((name, value)) => self.is_secret(name, value),
+            None => word.starts_with('-') && word.contains('E'),
+        };
+        let (sudo, _) = processes::sudos().find(|(_, words)| words.iter().any(keeps))?;
         let source = Some(format!("the arguments of {}", label(sudo)));
         Holder::new("a process that cannot be inspected".into(), ["variables of its step".into()].into(), source)
     }
@@ -150,8 +154,7 @@ impl JobSecrets {
 
     /// Where a title has replaced its variables, its nearest ancestor that has them tells, or else the workflow.
     fn in_process(&self, process: Process, is_our_users: bool) -> Option<Holder> {
-        let ancestors = std::iter::successors(Some(process), |child| child.parent());
-        for ancestor in ancestors.take(MOST_ANCESTORS) {
+        for ancestor in process.lineage() {
             let variables = ancestor.variables();
             let secrets = variables.pairs.into_iter().filter(|(name, value)| self.is_secret(name, value));
             let source = (ancestor.0 != process.0).then(|| format!("its parent, {}", label(ancestor)));
@@ -168,8 +171,8 @@ impl JobSecrets {
 
     /// By its arguments, or by an env file in its folder. There, a variable that it was started with wins.
     fn given_to(&self, process: Process) -> Option<Holder> {
-        if process.arguments().iter().any(|word| self.removed.are_in("", word, |text| self.grants.is_written(text))) {
-            return Holder::new(label(process), ["a secret in its arguments".into()].into(), None);
+        if self.are_in_arguments(&process.arguments()) {
+            return Holder::new(label(process), [IN_ARGUMENTS.into()].into(), None);
         }
         let started_with = BTreeSet::from_iter(process.variables().pairs.into_iter().map(|(name, _)| name));
         env_files::read(&process.folder()).find_map(|(file, mut variables)| {
@@ -183,8 +186,13 @@ impl JobSecrets {
         })
     }
 
-    fn is_secret_word(&self, word: &str) -> bool {
-        word.split_once('=').is_some_and(|(name, value)| self.is_secret(name, value))
+    /// The option for a server's own password does not count, as its variable would not.
+    fn are_in_arguments(&self, words: &[String]) -> bool {
+        std::iter::once("").chain(words.iter().map(String::as_str)).zip(words).any(|(previous, word)| {
+            let (option, value) = word.split_once('=').filter(|_| word.starts_with('-')).unwrap_or((previous, word));
+            let option = option.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
+            !OWN_PASSWORD_OPTIONS.contains(&option) && self.is_secret(option, value)
+        })
     }
 
     fn is_secret(&self, name: &str, value: &str) -> bool {

@@ -9,6 +9,8 @@ use sys::read_small;
 
 use crate::trace::{IfPresent, OrTrace};
 
+const MOST_ANCESTORS: usize = 16;
+
 #[derive(Clone, Copy)]
 pub struct Process(pub u32);
 
@@ -55,9 +57,20 @@ pub fn forwards() -> Vec<Forward> {
     all().filter_map(forward).collect()
 }
 
-/// Those of the job's that are still running a command.
-pub fn sudos() -> impl Iterator<Item = Process> {
-    all().filter(|process| process.name() == "sudo" && process.is_in_our_cgroups())
+/// Those of the job's that are still running a command other than this one, each with its words before that command.
+pub fn sudos() -> impl Iterator<Item = (Process, Vec<String>)> {
+    let own = Vec::from_iter(Process::own().lineage().map(|process| process.0));
+    let sudos = all().filter(move |it| it.name() == "sudo" && it.is_in_our_cgroups() && !own.contains(&it.0));
+    sudos.map(|sudo| {
+        let mut takes_value = false;
+        let is_sudos = |word: &String| {
+            let is_option = word.starts_with('-');
+            std::mem::replace(&mut takes_value, is_option && word.ends_with(['u', 'g']))
+                || is_option
+                || word.contains('=')
+        };
+        (sudo, sudo.arguments().into_iter().take_while(is_sudos).collect())
+    })
 }
 
 impl Process {
@@ -84,7 +97,12 @@ impl Process {
         format!("/proc/{}/cwd", self.0).into()
     }
 
-    pub fn parent(self) -> Option<Self> {
+    /// It and its ancestors, the nearest first.
+    pub fn lineage(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |child| child.parent()).take(MOST_ANCESTORS)
+    }
+
+    fn parent(self) -> Option<Self> {
         self.read("stat")?.rsplit(')').next()?.split(' ').nth(2)?.parse().ok().filter(|pid| *pid > 1).map(Self)
     }
 
