@@ -166,3 +166,23 @@ def test_a_rerun_is_flaky_and_a_second_round_is_not(module):
         assert run.report["tests"] == {"passed": 2, "failed": 0, "skipped": 0, "flaky": 1}, run
     run = module.contain([*GO_TEST, "-json", "-count=2", "./b"])
     assert (run.report["tests"], len(run.findings("test-failed"))) == ({"passed": 3, "failed": 1, "skipped": 0}, 1)
+
+
+def test_a_start_that_closes_no_stream_does_not_hold_up_the_next(module):
+    source = """package shop
+import ("os"; "slices"; "testing"; "time")
+func TestStarts(t *testing.T) {
+    var times []time.Duration
+    for range 9 {
+        t.Run("", func(t *testing.T) {
+            began := time.Now()
+            child, _ := os.StartProcess("/bin/true", []string{"true"}, &os.ProcAttr{})
+            times = append(times, time.Since(began))
+            child.Wait()
+        })
+    }
+    if quickest := slices.Min(times[1:]); quickest > 50*time.Millisecond { t.Fatal(quickest) }
+}"""
+    module.write("shop_test.go", source)
+    run = module.contain(GO_TEST)
+    assert run.report["tests"] == {"passed": 1, "failed": 0, "skipped": 0}, run

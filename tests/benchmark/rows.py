@@ -13,11 +13,12 @@ from benchmark import peers, public_suites, workloads
 from benchmark.measure import Contender, contained, in_turn, on_one_core
 from benchmark.table import CPU_TIME, MILLISECONDS, PEAK_MEMORY, Figure, Table
 from compatibility.catalog import FLASK
-from harness import PUBLIC, SECRET, bank
+from harness import PUBLIC, SECRET, WEB_MODULES, bank
 from harness.databases import Postgres
 from harness.microvm import MICROVM
 
 LOOPBACK = "127.0.0.1"
+NODES = {"hooked": "node", "without it": "/usr/bin/node"}
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +108,17 @@ def test_hooks(job, table, runner):
     series = on_one_core(job, [contained(["bash", "-c", script], name=name) for name, script in scripts.items()], 3)
     table.add(f"The hook for {runner}, on {suite.name}: CPU time", CPU_TIME, *series)
     public_suites.check_counts(suite, series)
+    assert [bool(report_of(one.samples[0])["tests"]) for one in series] == [True, False]
+
+
+def test_playwright(job, table):
+    (job.workspace / "node_modules").symlink_to(WEB_MODULES)
+    for name, text in workloads.PLAYWRIGHT.items():
+        job.write(name, text)
+    command = ["node_modules/.bin/playwright", "test", "--workers=1"]
+    contenders = [contained([node, *command], name=name) for name, node in NODES.items()]
+    series = on_one_core(job, contenders, 3)
+    table.add("The hook for Playwright Test, on 8 tests of a form: CPU time", CPU_TIME, *series)
     assert [bool(report_of(one.samples[0])["tests"]) for one in series] == [True, False]
 
 

@@ -187,3 +187,23 @@ def large_home(count):
     for folder in (".cargo/registry", "documents"):
         fill(home / folder, count // 2)
     return home
+
+
+PLAYWRIGHT = {
+    "package.json": "{}",
+    "playwright.config.js": """module.exports = {
+      use: { baseURL: 'http://localhost:3000', launchOptions: { executablePath: '/usr/bin/chromium' } },
+      webServer: { command: `${process.execPath} app.js`, port: 3000 },
+    };""",
+    "app.js": """require('http').createServer((request, answer) => {
+      answer.setHeader('content-type', 'text/html');
+      answer.end(`<h1>${request.url}</h1><form action="/paid"><input name="sum"><button>Pay</button></form>`);
+    }).listen(3000);""",
+    "form.spec.js": """const { test, expect } = require('@playwright/test');
+    for (let sum = 1; sum <= 8; sum++) test(`pays ${sum}`, async ({ page }) => {
+      await page.goto('/');
+      await page.getByRole('textbox').fill(`${sum}`);
+      await page.getByRole('button').click();
+      await expect(page.getByRole('heading')).toHaveText(`/paid?sum=${sum}`);
+    });""",
+}

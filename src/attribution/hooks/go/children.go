@@ -15,7 +15,7 @@ import (
 )
 
 // A child is told by its pid, which lies between the newest ones before and after its start. So starts take turns.
-const longestTurn = 100 * time.Millisecond
+const usualTurn, longestTurn = 2 * time.Millisecond, 100 * time.Millisecond
 
 type spawn struct {
 	id        int
@@ -115,9 +115,15 @@ func announceChild() {
 	settle(func(open spawn) bool { return open.goroutine == own.id })
 	fields := origin(own)
 	spawnsLock.Lock()
-	for len(spawns) > 0 && now()-spawns[len(spawns)-1].since < longestTurn {
+	for usual := usualTurn; len(spawns) > 0 && now()-spawns[len(spawns)-1].since < longestTurn; {
+		last := spawns[len(spawns)-1]
 		spawnsLock.Unlock()
-		syscall.Nanosleep(&syscall.Timespec{Nsec: 200_000}, nil)
+		if age := now() - last.since; age < usual {
+			syscall.Nanosleep(&syscall.Timespec{Nsec: 200_000}, nil)
+		} else if usual = 2 * age; !find(dump(true), last.goroutine).isIn("os.StartProcess") {
+			// A start that closes no stream has not told us of its end.
+			settle(func(open spawn) bool { return open.id == last.id })
+		}
 		spawnsLock.Lock()
 	}
 	spawnCount++

@@ -60,6 +60,14 @@ func parse(dump string) (it goroutine) {
 	return it
 }
 
+// Another goroutine in a dump of all. One that has ended has no frames.
+func find(all, id string) goroutine {
+	if at := strings.Index(all, "\n\ngoroutine "+id+" "); at >= 0 {
+		return parse(all[at+2:])
+	}
+	return goroutine{}
+}
+
 func (it goroutine) isIn(prefix string) bool {
 	for _, frame := range it.frames {
 		if strings.HasPrefix(frame.function, prefix) {
@@ -87,11 +95,7 @@ func origin(own goroutine) string {
 		if all == "" {
 			all = dump(true)
 		}
-		at := strings.Index(all, "\n\ngoroutine "+own.parent+" ")
-		if at < 0 {
-			return ""
-		}
-		parent := parse(all[at+2:])
+		parent := find(all, own.parent)
 		if !parent.isIn(own.awaitedIn()) {
 			return ""
 		}

@@ -14,7 +14,7 @@ compile_hook() {
       ;;
   esac
   grep '^packagefile ' "$packages" >"$packages.hook"
-  "$tools/compile" -p testing/internal/hookdeps -l -dwarf=false ${shared:+"$shared"} -importcfg "$packages.hook" \
+  GOGC=off "$tools/compile" -p testing/internal/hookdeps -l -dwarf=false ${shared:+"$shared"} -importcfg "$packages.hook" \
     -o "$packages.exports" -linkobj "$packages.a" "$@" || return
   # An object with no fingerprint may join any package, as the assembler's do.
   magic=$(grep -abom1 'go1[0-9][0-9]ld' "$packages.a") || return
