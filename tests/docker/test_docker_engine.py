@@ -5,6 +5,8 @@ import os
 import signal
 import textwrap
 
+import pytest
+
 from harness import BINARY, HOME, PRIVATE, PUBLIC, SECRET, inside, processes, wait_until
 from harness.archives import programs, saved, tar
 
@@ -111,12 +113,21 @@ def test_ports_are_the_tests_alone_and_sigkill_leaves_nothing(job, docker):
     assert wait_until(lambda: not leftovers()), leftovers()
 
 
-def test_sigkill_of_rootless_setup_leaves_no_file_of_another_id(job, docker):
+@pytest.mark.parametrize("victims", ["setup", "all"])
+def test_sigkill_of_a_rootless_run_leaves_no_file_of_another_id(job, docker, victims):
     script = "mkdir /own && touch /own/file && busybox chown -R 999:999 /own && echo ready && sleep 300"
     run = job.launch(["docker", "run", "lab/busybox:1", "sh", "-c", script], *docker, "--elevate", "never")
     assert wait_until(lambda: "ready" in run.text or run.process.poll() is not None, 60)
+    if victims == "all":
+        run.process.send_signal(signal.SIGSTOP)
     os.kill(min(processes(f"{BINARY} __setup")), signal.SIGKILL)
-    assert run.wait().code == 125 and wait_until(lambda: not leftovers()), leftovers()
+    if victims == "all":
+        run.process.kill()
+        assert wait_until(lambda: not processes(f"{BINARY} __setup") and not processes("dockerd")) and leftovers()
+        assert job.contain(["true"], "--elevate", "never").code == 0
+    else:
+        assert run.wait().code == 125
+    assert wait_until(lambda: not leftovers()), leftovers()
 
 
 def test_a_container_counts_towards_the_caps(job, contain, docker):

@@ -9,7 +9,6 @@ use crate::sandbox::programs::{self, SYSTEM_PATH};
 use crate::trace::IfPresent;
 
 /// The first id and the count of each range that the machine has set aside for the caller.
-#[derive(Clone)]
 pub struct Subordinate {
     pub users: Vec<(u32, u32)>,
     pub groups: Vec<(u32, u32)>,

@@ -40,8 +40,7 @@ struct Stages {
     init: Channel<ToInit, FromInit>,
     scratch: Claim,
     leftovers: Leftovers,
-    /// Files of these ids can be removed only by who holds them.
-    extra_ids: Option<(Subordinate, Caller)>,
+    caller: Caller,
 }
 
 pub async fn build(
@@ -58,7 +57,6 @@ pub async fn build(
     if let Some(ids) = extra_ids {
         let FromSetup::NeedsIds = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
         ids.grant(&plan.caller, stages.setup.pid())?;
-        stages.extra_ids = Some((ids.clone(), plan.caller.clone()));
         stages.setup.send(&ToSetup::IdsMapped)?;
     }
     let FromSetup::Network(sockets) = stages.setup.next().await? else { return Err(Failure::out_of_turn()) };
@@ -132,7 +130,7 @@ impl Stages {
         let scratch =
             Claim::new(parent, 0o700).step(format_args!("create a scratch folder in {}", parent.display()))?;
         spec.plan.scratch.path.clone_from(&scratch.path);
-        let stages = Self { setup, init, scratch, leftovers: spec.leftovers(), extra_ids: None };
+        let stages = Self { setup, init, scratch, leftovers: spec.leftovers(), caller: spec.plan.caller.clone() };
         let streams = streams.copy()?;
         stages.setup.send(&ToSetup::Build { spec: spec.into(), init: Fd(inits_end.into()), streams, sidecar })?;
         Ok(stages)
@@ -140,11 +138,12 @@ impl Stages {
 
     fn clean_up(&self) -> Result<(), Failure> {
         let setup = Setup::spawn(self.setup.route)?;
-        setup
-            .send(&ToSetup::CleanUp { leftovers: self.leftovers.clone(), needs_extra_ids: self.extra_ids.is_some() })?;
-        let Some((ids, caller)) = &self.extra_ids else { return Ok(()) };
+        // A container's files can be removed only by who holds its ids.
+        let ids = (self.setup.route == Route::Rootless).then(|| Subordinate::of(&self.caller)).flatten();
+        setup.send(&ToSetup::CleanUp { leftovers: self.leftovers.clone(), needs_extra_ids: ids.is_some() })?;
+        let Some(ids) = ids else { return Ok(()) };
         setup.until_it_needs_ids()?;
-        ids.grant(caller, setup.pid())?;
+        ids.grant(&self.caller, setup.pid())?;
         setup.send(&ToSetup::IdsMapped)
     }
 
@@ -173,6 +172,10 @@ impl Drop for Stages {
             self.scratch.folder.unlock().or_trace("release the scratch folder");
             self.clean_up().or_trace("clean up after setup");
             sys::remove_tree(&self.scratch.path).or_trace("remove the scratch folder once more");
+        } else if self.setup.route == Route::Rootless
+            && self.scratch.path.parent().is_some_and(|it| Claim::abandoned(it, self.caller.uid).next().is_some())
+        {
+            self.clean_up().or_trace("clean up after a run with containers");
         }
     }
 }
