@@ -21,7 +21,7 @@ pub use results::{
     Definition, Definitions, Identities, OutputReader, Ran, ReportFile, Results, collect, without_colours,
 };
 pub use sources::{Sources, from_root, normalise};
-pub use text::{counted, path_in_url, shorten, visible};
+pub use text::{counted, listed, path_in_url, shorten, visible};
 
 #[cfg(test)]
 mod tests;

@@ -44,3 +44,10 @@ fn is_hidden(character: char) -> bool {
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// The first `most` items, and how many follow.
+pub fn listed(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let shown = Vec::from_iter(items.take(most)).join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
+}

@@ -148,7 +148,5 @@ fn read_only(failed: &Failed<'_>) -> Option<String> {
 }
 
 pub fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items.len().saturating_sub(MOST_NAMED);
-    let named = items.take(MOST_NAMED).collect::<Vec<_>>().join(", ");
-    if more == 0 { named } else { format!("{named} and {more} more") }
+    crate::report::listed(items, MOST_NAMED)
 }

@@ -96,10 +96,8 @@ fn controls(report: &Report, state: Control) -> Vec<&str> {
     report.controls.iter().filter(|(_, control)| **control == state).map(|(name, _)| name.as_str()).collect()
 }
 
-/// The first `most` names, and how many follow.
 fn some_of(names: &[impl AsRef<str>], most: usize, show: impl Fn(&str) -> String) -> String {
-    let shown = names.iter().take(most).map(|name| show(name.as_ref())).collect::<Vec<_>>().join(", ");
-    if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
+    super::listed(names.iter().map(|name| show(name.as_ref())), most)
 }
 
 /// Names that look like secrets come first: a reader looks for those, and a long list is cut.

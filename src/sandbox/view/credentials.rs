@@ -18,8 +18,12 @@ impl Planner<'_> {
         let in_home = self.real_home.iter().flat_map(|home| IN_HOME.iter().map(|path| home.join(path)));
         let moved = self.in_moved_folders().into_iter().chain(in_home.filter(|path| path.is_symlink()));
         let named = self.around.credential_paths.iter().map(|path| self.around.cwd.join(path));
-        for path in
-            moved.chain(named).chain(self.ssh_keys()).filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>()
+        for path in moved
+            .chain(named)
+            .chain(self.ssh_keys())
+            .filter(|path| path.exists())
+            .filter_map(|path| path.canonicalize().ok())
+            .collect::<Vec<_>>()
         {
             let is_needed = path.is_dir() && (self.tree.has_mount_within(&path) || self.around.cwd.starts_with(&path));
             if !is_needed {

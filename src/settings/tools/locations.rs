@@ -105,6 +105,7 @@ fn paths(place: &str, variables: Variables<'_>) -> Vec<PathBuf> {
         Some((_, program)) => values("PATH", variables)
             .flat_map(split_paths)
             .map(|folder| folder.join(program))
+            .filter(|program| program.exists())
             .filter_map(|program| Some([if_present(program.canonicalize(), &program)?, program]))
             .flatten()
             .filter_map(|program| Some(program.parent()?.parent()?.into()))

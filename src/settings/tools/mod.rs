@@ -34,7 +34,9 @@ fn from_files(
     let mut queue: VecDeque<_> = files.map(|(path, format)| (path, format, false)).collect();
     let (mut found, mut seen_files, mut seen_targets) = (ToolSettings::default(), BTreeSet::new(), BTreeSet::new());
     while let Some((path, format, is_named_by_checkout)) = queue.pop_front() {
-        let Some(real) = if_present(path.canonicalize(), &path).filter(|real| real.is_file()) else { continue };
+        // Most are absent, which one call tells.
+        let real = path.metadata().and_then(|facts| facts.is_file().then(|| path.canonicalize()).transpose());
+        let Some(real) = if_present(real, &path).flatten() else { continue };
         let is_checkouts = is_named_by_checkout || path.starts_with(workspace) || real.starts_with(workspace);
         if !seen_files.insert((real, format)) {
             continue;

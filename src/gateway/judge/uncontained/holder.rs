@@ -11,6 +11,7 @@ use super::env_files;
 use super::processes::{self, Process};
 use crate::engine::Client;
 use crate::github::workflow::job::{Container, Grants, is_own_login};
+use crate::report::listed;
 use crate::secrets::RemovedSecrets;
 use crate::trace::IfPresent;
 
@@ -36,11 +37,8 @@ pub struct Holder {
 
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = Vec::from_iter(self.variables.iter().take(MOST_NAMED).map(String::as_str)).join(", ");
+        let names = listed(self.variables.iter().cloned(), MOST_NAMED);
         write!(f, "{} runs outside the sandbox and holds {names}", self.who)?;
-        if let more @ 1.. = self.variables.len().saturating_sub(MOST_NAMED) {
-            write!(f, " and {more} more")?;
-        }
         self.source.iter().try_for_each(|source| write!(f, ", going by {source}"))
     }
 }
