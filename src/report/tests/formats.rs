@@ -124,6 +124,15 @@ fn failures_outside_the_tests_count() {
 }
 
 #[test]
+fn an_old_nunit_case_with_no_result_fails_by_what_it_holds() {
+    let report = r#"<test-results><test-suite><results><test-case name="A" executed="True"/>
+        <test-case name="B" executed="False"><reason><message>Later</message></reason></test-case>
+        <test-case name="C" executed="True"><failure><message>Wrong</message></failure></test-case>
+        </results></test-suite></test-results>"#;
+    assert_eq!(counts(&shop().report(report)), Some([1, 1, 1]));
+}
+
+#[test]
 fn one_run_in_two_formats_counts_once_and_other_xml_not_at_all() {
     let workspace = shop();
     let files = [

@@ -23,7 +23,10 @@ fn suite(xml: &mut Xml<impl Read>, element: &Element, tally: &mut Tally) -> Resu
             "test-case" => {
                 let mut case = test(child.attribute("classname"), child.attribute("name"));
                 describe(xml, &mut case)?;
-                tally.add(case, outcome(&child));
+                // In the oldest reports, only what a case holds tells that it failed.
+                let is_silent = child.attribute("result").is_empty() && child.attribute("success").is_empty();
+                let has_failed = is_silent && outcome(&child) == Outcome::Passed && !case.trace.is_blank();
+                tally.add(case, if has_failed { Outcome::Failed } else { outcome(&child) });
             }
             "failure" | "reason" => describe(xml, &mut own)?,
             _ => xml.rest_of_element(None)?,
