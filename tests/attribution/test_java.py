@@ -179,7 +179,8 @@ import org.junit.jupiter.params.ParameterizedTest; import org.junit.jupiter.para
 @TestMethodOrder(MethodOrderer.MethodName.class) public class PayTest {
     static void waver(String mark) throws Exception { Assertions.assertFalse(new java.io.File(mark).createNewFile()); }
     @Test @DisplayName("pays in euro") void a() throws Exception { waver("a"); }
-    @ParameterizedTest(name = "case {0}") @ValueSource(ints = {1, 2}) void b(int n) throws Exception { if (n > 1) waver("b"); }
+    @ParameterizedTest(name = "case {0}") @ValueSource(ints = {1, 2})
+    void b(int n) throws Exception { if (n > 1) waver("b"); }
     @ParameterizedTest(name = "case {0}") @ValueSource(ints = {1, 2}) void c(int n) {}
     @Test @DisplayName("same") void d() { Assertions.assertNull(System.getenv("BROKEN")); }
     @Test @DisplayName("same") void e() {}
@@ -203,7 +204,8 @@ def test_gradles_namesakes_are_no_retries(job):
 def test_gradles_retries_count_once_whatever_their_titles(job):
     """As its plugin does it: whole methods run again in a new process, and the report lists every try."""
     compile_java(job, TITLED)
-    tries = "pays in euro!,case 1,case 2!,case 1,case 2,same,same,pays in euro,case 1,case 2".split(",")
+    tries = ["pays in euro!", "case 1", "case 2!", "case 1", "case 2", "same", "same"]
+    tries += ["pays in euro", "case 1", "case 2"]
     case = '<testcase classname="shop.PayTest" name="{}">{}</testcase>'
     cases = "".join(case.format(it.rstrip("!"), "<failure/>" * it.endswith("!")) for it in tries)
     job.write("report", f'<testsuite name="shop.PayTest">{cases}</testsuite>')

@@ -124,6 +124,21 @@ fn failures_outside_the_tests_count() {
 }
 
 #[test]
+fn darts_last_event_may_be_missing_if_every_announced_test_has_ended() {
+    let report = |suites, tests| {
+        let events = format!(
+            r#"{{"protocolVersion":"0.1.1","type":"start"}}
+            {{"count":{suites},"type":"allSuites"}}
+            {{"group":{{"suiteID":0,"testCount":{tests}}},"type":"group"}}
+            {{"test":{{"id":2,"name":"adds","suiteID":0}},"type":"testStart"}}
+            {{"testID":2,"result":"success","type":"testDone"}}"#
+        );
+        counts(&shop().report(events))
+    };
+    assert_eq!([report(1, 1), report(2, 1), report(1, 2)], [Some([1, 0, 0]), None, None]);
+}
+
+#[test]
 fn an_old_nunit_case_with_no_result_fails_by_what_it_holds() {
     let report = r#"<test-results><test-suite><results><test-case name="A" executed="True"/>
         <test-case name="B" executed="False"><reason><message>Later</message></reason></test-case>

@@ -156,6 +156,7 @@ proptest! {
         let text = format!("{noise}{}\n{}{noise}", "x".repeat(70 << 10), cargo(PROGRESS));
         let workspace = project();
         let sources = workspace.sources_at("/repo", "/repo", "/repo");
-        prop_assert_eq!(places(&collect(&sources, &[], vec![reader(text.as_bytes(), chunk_bytes)], &redact, &mut |_| ())), FAILURES);
+        let readers = vec![reader(text.as_bytes(), chunk_bytes)];
+        prop_assert_eq!(places(&collect(&sources, &[], &Identities::default(), readers, &redact, &mut |_| ())), FAILURES);
     }
 }

@@ -16,6 +16,9 @@ const SEE_ABOVE: &str = "Test failed. See exception logs above.";
 struct Event {
     r#type: String,
     suite: Suite,
+    /// Of all suites.
+    count: usize,
+    group: Group,
     test: Declared,
     #[serde(rename = "testID")]
     test_id: u64,
@@ -31,6 +34,14 @@ struct Event {
 struct Suite {
     id: u64,
     path: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Group {
+    #[serde(rename = "suiteID")]
+    suite_id: u64,
+    #[serde(rename = "testCount")]
+    tests: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,8 +69,15 @@ struct Test {
 /// Takes one run from the start of `text`.
 pub fn count(text: &mut &[u8], tally: &mut Tally) -> Result<(), String> {
     let (mut files, mut tests, mut has_started) = (HashMap::new(), BTreeMap::new(), false);
+    let (mut suites, mut sizes) = (None, HashMap::new());
     loop {
-        let line = text.split_inclusive(|byte| *byte == b'\n').next().ok_or(TRUNCATED)?;
+        let Some(line) = text.split_inclusive(|byte| *byte == b'\n').next() else {
+            // Flutter may exit before the last event is written.
+            if suites == Some(sizes.len()) && have_all_ended(&tests, sizes.values().sum()) {
+                break;
+            }
+            return Err(TRUNCATED.into());
+        };
         *text = &text[line.len()..];
         let Ok(event) = serde_json::from_slice::<Event>(line) else {
             let has = |mark: &str| memchr::memmem::find(line, mark.as_bytes()).is_some();
@@ -71,6 +89,9 @@ pub fn count(text: &mut &[u8], tally: &mut Tally) -> Result<(), String> {
         match event.r#type.as_str() {
             "start" if std::mem::replace(&mut has_started, true) => return Err(TRUNCATED.into()),
             "suite" => _ = files.insert(event.suite.id, event.suite.path.filter(|path| path.len() <= 1024)),
+            "allSuites" => suites = Some(event.count),
+            // A suite's first group holds all the others.
+            "group" => _ = sizes.entry(event.group.suite_id).or_insert(event.group.tests),
             "testStart" => _ = tests.insert(event.test.id, Test { declared: event.test, ..Test::default() }),
             "done" => break,
             _ => tests.get_mut(&event.test_id).map_or((), |test| test.take(event)),
@@ -89,6 +110,10 @@ pub fn count(text: &mut &[u8], tally: &mut Tally) -> Result<(), String> {
         tally.add(test, outcome);
     }
     Ok(())
+}
+
+fn have_all_ended(tests: &BTreeMap<u64, Test>, announced: usize) -> bool {
+    tests.values().all(|test| test.outcome.is_some()) && tests.values().filter(|it| !it.is_hidden).count() >= announced
 }
 
 impl Test {
