@@ -134,8 +134,8 @@ impl Outcomes {
     }
 
     /// Says whether this try follows one that failed. One that did not is taken back at once.
-    pub(super) fn listed(&mut self, listed: &Listed, outcome: Outcome) -> bool {
-        let earlier = self.identities.add(listed, outcome);
+    pub(super) fn listed(&mut self, listed: &Listed, outcome: Outcome, pid: u32) -> bool {
+        let earlier = self.identities.add(listed, outcome, pid);
         match earlier {
             Some(Outcome::Passed) => self.passed = self.passed.saturating_sub(1),
             Some(Outcome::Skipped) => self.skipped = self.skipped.saturating_sub(1),

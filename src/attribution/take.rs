@@ -56,7 +56,8 @@ impl Attribution {
                 self.claims.borrow_mut().test_ended(pid, &origin);
             }
             What::End { outcome, message, is_retry, listed } => {
-                *is_retry |= listed.as_ref().is_some_and(|listed| self.outcomes.borrow_mut().listed(listed, *outcome));
+                *is_retry |=
+                    listed.as_ref().is_some_and(|listed| self.outcomes.borrow_mut().listed(listed, *outcome, pid));
                 self.running.borrow_mut().remove(&identity());
                 self.outcomes.borrow_mut().place(self.home(&origin));
                 let test = (*is_retry || matches!(outcome, Outcome::Flaky | Outcome::Failed))

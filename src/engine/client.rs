@@ -27,8 +27,7 @@ impl Client {
         let (head, text) = reply.split_once("\r\n\r\n").unwrap_or_default();
         if head.split(' ').nth(1) != Some(expected) {
             let status = head.lines().next().unwrap_or_default();
-            let kind = if status.contains(" 404") { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
-            return Err(io::Error::new(kind, format!("{call} was answered with {status}: {text}")));
+            return Err(io::Error::other(format!("{call} was answered with {status}: {text}")));
         }
         Ok(serde_json::from_str(text).unwrap_or_default())
     }

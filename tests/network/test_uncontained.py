@@ -338,7 +338,7 @@ def test_with_no_workflow_to_tell_an_issued_value_counts(job, value, is_closed):
 
 
 def test_a_secret_in_the_arguments(job):
-    serve(job, "127.0.0.1", f"--key={job.env['PAYMENTS_API_KEY']}", env=NO_KEY)
+    serve(job, "127.0.0.1", f"--auth={job.env['PAYMENTS_API_KEY']}", env=NO_KEY)
     assert refusal(call(job))["message"].endswith("holds a secret in its arguments")
 
 
@@ -432,7 +432,7 @@ def test_a_container_that_nothing_tells_of_is_closed(job):
 
 
 @pytest.mark.parametrize(
-    ("words", "is_closed"), [("-- -Eu app ./app", True), (f"API_KEY={ISSUED} ./app", True), ("grep -E a", False)]
+    ("words", "is_closed"), [("-- -Eu app ./app", True), (f"env API_KEY={ISSUED} ./app", True), ("grep -E a", False)]
 )
 def test_with_no_workflow_to_tell_a_running_sudo_does(job, words, is_closed):
     unknown_workflow(job)

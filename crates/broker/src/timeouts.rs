@@ -9,7 +9,7 @@ use libc::*;
 use crate::call::{Call, Outcome, State, Step, descriptor_path};
 use crate::{filter, waits};
 
-/// Each has the socket as its first argument.
+/// Each has the socket as its first argument, except for a `splice` that sends.
 const RECEIVING: [c_long; 8] =
     [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_splice, SYS_accept, SYS_accept4];
 const SENDING: [c_long; 6] = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_SENDFILE, SYS_connect];
@@ -81,8 +81,12 @@ pub fn keep(call: &mut Call<'_>) {
     if !is_about_one(call.number) || sockets.is_empty() {
         return;
     }
-    let timeouts = inode(thread, call.int(0)).and_then(|inode| sockets.get(&inode).copied()).unwrap_or_default();
-    waits::wait_on_socket(call, timeouts[usize::from(SENDING.contains(&call.number))]);
+    let of = |index| inode(thread, call.int(index)).and_then(|inode| sockets.get(&inode).copied());
+    let (timeouts, is_sending) = match of(0) {
+        None if call.number == SYS_splice => (of(2).unwrap_or_default(), true),
+        first => (first.unwrap_or_default(), SENDING.contains(&call.number)),
+    };
+    waits::wait_on_socket(call, timeouts[usize::from(is_sending)]);
     if [SYS_accept, SYS_accept4].contains(&call.number) && timeouts != [Duration::ZERO; 2] {
         call.on_success(move |State { timeouts: all, .. }, _, accepted| {
             inode(thread, accepted as i32).into_iter().for_each(|inode| *all.of(inode) = timeouts);

@@ -99,7 +99,8 @@ pub fn wait_on_socket(call: &mut Call<'_>, timeout: Duration) {
         return;
     }
     call.state.deadlines.alarms.extend(kept.map(|deadline| (thread, deadline)));
-    let expired = if call.number == libc::SYS_connect { Errno::INPROGRESS } else { Errno::AGAIN };
+    let is_unix = || call.memory.read(call.arguments[1], 2).is_ok_and(|it| it == (libc::AF_UNIX as u16).to_ne_bytes());
+    let expired = if call.number == libc::SYS_connect && !is_unix() { Errno::INPROGRESS } else { Errno::AGAIN };
     let deadline = kept.or(Instant::now().checked_add(timeout));
     call.held.finish.push(Box::new(move |state, _, result| {
         state.deadlines.forget(thread);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use sys::sockets::Server;
 
-use super::docker::{self, Running};
+use super::docker::{self, Details, Running};
 use super::env_files;
 use super::processes::{self, Process};
 use crate::engine::Client;
@@ -16,7 +16,7 @@ use crate::secrets::RemovedSecrets;
 use crate::trace::IfPresent;
 
 const MOST_NAMED: usize = 8;
-const OWN_PASSWORD_OPTIONS: [&str; 4] = ["requirepass", "pass", "password", "auth"];
+const REDIS_OWN_PASSWORD: &str = "--requirepass";
 const IN_ARGUMENTS: &str = "a secret in its arguments";
 
 pub struct JobSecrets {
@@ -86,7 +86,8 @@ impl JobSecrets {
         if !at_port.is_empty() || !published.is_empty() {
             return at_port.into_iter().find_map(|container| self.in_container(container));
         }
-        let known = on_runner.into_iter().filter(|_| is_out_of_sight).find_map(|it| self.in_container(it));
+        let is_unread = is_out_of_sight || processes.iter().any(|process| !process.variables().are_whole);
+        let known = on_runner.into_iter().filter(|_| is_unread).find_map(|it| self.in_container(it));
         if known.is_some() || self.is_job_unknown {
             let known = known.or(inner.map(|_| Holder::unknown_container()));
             return known.or_else(|| (is_out_of_sight && !is_ours).then(|| self.under_sudo())?);
@@ -121,7 +122,9 @@ impl JobSecrets {
     }
 
     fn in_container(&self, container: &Running) -> Option<Holder> {
-        let Running { name, image, variables, arguments, .. } = container;
+        let Some(Details { name, image, variables, arguments }) = &container.details else {
+            return self.is_job_unknown.then(Holder::unknown_container);
+        };
         let kind = format!("{name} {image}").to_lowercase();
         let secrets =
             variables.iter().filter(|(name, value)| self.is_secret(name, value) && !is_own_login(&kind, name));
@@ -131,12 +134,8 @@ impl JobSecrets {
 
     /// Another user's process shows nothing, but every user can read the arguments of the `sudo` that started it.
     fn under_sudo(&self) -> Option<Holder> {
-        let keeps = |word: &String| match word.split_once('=') {
-            _ if word.starts_with("--") => word.starts_with("--preserve-env"),
-            Some((name, value)) => self.is_secret(name, value),
-            None => word.starts_with('-') && word.contains('E'),
-        };
-        let (sudo, _) = processes::sudos().find(|(_, words)| words.iter().any(keeps))?;
+        let is_set = |word: &String| word.split_once('=').is_some_and(|(name, value)| self.is_secret(name, value));
+        let sudo = processes::sudos().find(|sudo| sudo.keeps_variables() || sudo.arguments().iter().any(is_set))?;
         let source = Some(format!("the arguments of {}", label(sudo)));
         Holder::new("a process that cannot be inspected".into(), ["variables of its step".into()].into(), source)
     }
@@ -184,12 +183,11 @@ impl JobSecrets {
         })
     }
 
-    /// The option for a server's own password does not count, as its variable would not.
     fn are_in_arguments(&self, words: &[String]) -> bool {
         std::iter::once("").chain(words.iter().map(String::as_str)).zip(words).any(|(previous, word)| {
             let (option, value) = word.split_once('=').filter(|_| word.starts_with('-')).unwrap_or((previous, word));
-            let option = option.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
-            !OWN_PASSWORD_OPTIONS.contains(&option) && self.is_secret(option, value)
+            let may_be = self.is_job_unknown && option.starts_with('-') && self.removed.may_be(option, value);
+            option != REDIS_OWN_PASSWORD && (may_be || self.removed.are_in("", word, |it| self.grants.is_written(it)))
         })
     }
 

@@ -57,20 +57,10 @@ pub fn forwards() -> Vec<Forward> {
     all().filter_map(forward).collect()
 }
 
-/// Those of the job's that are still running a command other than this one, each with its words before that command.
-pub fn sudos() -> impl Iterator<Item = (Process, Vec<String>)> {
+/// Those of the job's that are still running a command other than this one.
+pub fn sudos() -> impl Iterator<Item = Process> {
     let own = Vec::from_iter(Process::own().lineage().map(|process| process.0));
-    let sudos = all().filter(move |it| it.name() == "sudo" && it.is_in_our_cgroups() && !own.contains(&it.0));
-    sudos.map(|sudo| {
-        let mut takes_value = false;
-        let is_sudos = |word: &String| {
-            let is_option = word.starts_with('-');
-            std::mem::replace(&mut takes_value, is_option && word.ends_with(['u', 'g']))
-                || is_option
-                || word.contains('=')
-        };
-        (sudo, sudo.arguments().into_iter().take_while(is_sudos).collect())
-    })
+    all().filter(move |it| it.name() == "sudo" && it.is_in_our_cgroups() && !own.contains(&it.0))
 }
 
 impl Process {
@@ -91,6 +81,21 @@ impl Process {
 
     pub fn arguments(self) -> Vec<String> {
         self.read("cmdline").unwrap_or_default().split_terminator('\0').skip(1).map(Into::into).collect()
+    }
+
+    /// For `sudo`. Its own options end at the command.
+    pub fn keeps_variables(self) -> bool {
+        let mut words = self.arguments().into_iter();
+        while let Some(option) = words.next().filter(|word| word.starts_with('-')) {
+            let is_short = !option.starts_with("--");
+            if option.starts_with("--preserve-env") || (is_short && option.contains('E')) {
+                return true;
+            }
+            if (is_short && option.ends_with(['u', 'g', 'D'])) || ["--user", "--group", "--chdir"].contains(&&*option) {
+                words.next();
+            }
+        }
+        false
     }
 
     pub fn folder(self) -> PathBuf {

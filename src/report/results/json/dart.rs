@@ -71,13 +71,14 @@ pub fn count(text: &mut &[u8], tally: &mut Tally) -> Result<(), String> {
     let (mut files, mut tests, mut has_started) = (HashMap::new(), BTreeMap::new(), false);
     let (mut suites, mut sizes) = (None, HashMap::new());
     loop {
-        let Some(line) = text.split_inclusive(|byte| *byte == b'\n').next() else {
+        let line = text.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
+        if line.is_empty() || (has_started && line.starts_with(b"{\"protocolVersion\"")) {
             // Flutter may exit before the last event is written.
             if suites == Some(sizes.len()) && have_all_ended(&tests, sizes.values().sum()) {
                 break;
             }
             return Err(TRUNCATED.into());
-        };
+        }
         *text = &text[line.len()..];
         let Ok(event) = serde_json::from_slice::<Event>(line) else {
             let has = |mark: &str| memchr::memmem::find(line, mark.as_bytes()).is_some();

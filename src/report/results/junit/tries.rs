@@ -17,8 +17,8 @@ pub struct Tries<'a> {
     tests: HashMap<u64, History>,
     identities: &'a Identities,
     task: &'a str,
-    /// In this reading, how many cases that the hook knows have had each name.
-    namesakes: HashMap<u64, u32>,
+    /// In this reading, how many cases that the hook knows have had each name, failed or not.
+    namesakes: HashMap<(u64, bool), u32>,
 }
 
 struct History {
@@ -38,20 +38,18 @@ impl<'a> Tries<'a> {
 
     /// `suite` numbers the `testsuite` elements: the same test in another one is another run of it. Also says whether
     /// the hook has told the test from its namesakes.
-    fn key(&mut self, suite: u64, test: &Failure) -> (u64, bool) {
-        let name = self.hasher.hash_one((suite, &test.class, &test.name));
-        let position = self.namesakes.get(&name).copied().unwrap_or(0);
-        let Some(identity) = self.identities.of(self.task, &test.class, &test.name, position) else {
-            return (name, false);
-        };
-        self.namesakes.insert(name, position + 1);
+    fn key(&mut self, suite: u64, test: &Failure, outcome: Outcome) -> (u64, bool) {
+        let (name, has_failed) = (self.hasher.hash_one((suite, &test.class, &test.name)), outcome == Outcome::Failed);
+        let position = self.namesakes.get(&(name, has_failed)).copied().unwrap_or(0);
+        let Some(identity) = self.identities.of(self.task, test, has_failed, position) else { return (name, false) };
+        self.namesakes.insert((name, has_failed), position + 1);
         (self.hasher.hash_one((suite, identity)), true)
     }
 
     pub fn learn(&mut self, suite: u64, test: &Failure, outcome: Outcome) {
         // pytest-rerunfailures lists a failed try as if it had passed.
         let is_pytest = test.suite == "pytest";
-        let ((key, is_known), has_room) = (self.key(suite, test), self.tests.len() < MOST_TESTS);
+        let ((key, is_known), has_room) = (self.key(suite, test, outcome), self.tests.len() < MOST_TESTS);
         if let Some(history) = self.tests.get_mut(&key) {
             history.has_failed |= is_pytest || history.last == Outcome::Failed;
             history.are_tries &= is_pytest || is_known || history.last == Outcome::Failed;
@@ -69,7 +67,7 @@ impl<'a> Tries<'a> {
 
     /// `None` for a try that another one stands for: the last, or the first failure if the test failed in the end.
     pub fn judge(&mut self, suite: u64, test: &Failure, outcome: Outcome) -> Option<Outcome> {
-        let (key, _) = self.key(suite, test);
+        let (key, _) = self.key(suite, test, outcome);
         let Some(history) = self.tests.get_mut(&key).filter(|history| history.are_tries && history.cases > 1) else {
             return Some(outcome);
         };
