@@ -42,7 +42,7 @@ def test_doctor_proves_the_backend_and_sends_nothing(job, far, containers, user)
     container = containers(*USERS[user])
     run = container.run([INSTALLED, "doctor", "--format", "json"])
     found = json.loads(run.stdout)
-    assert (run.code, found["route"], far.seen) == (0, None, []), run
+    assert (run.code, found["route"], far.seen) == (0, None, []), [it for it in found["checks"] if it["detail"]]
     assert [tried["backend"] for tried in found["backends"] if tried["works"]] == ["landlock"]
     others = [(check["control"], check["status"]) for check in found["checks"] if check["status"] != "proven"]
     assert others == [("network", "off"), ("network", "off"), ("kernel-audit", "unavailable")]

@@ -358,9 +358,10 @@ def test_with_no_workflow_to_tell_an_issued_argument_counts(job, option, is_clos
         ("", f"KEY={LIVE}\n", {"KEY": "fake"}, False),
         ('- run: echo "KEY=${{ secrets.A }}" >.env', "KEY=x1\n", {}, True),
         ('- run: echo "KEY=${{ secrets.A }}" >.env', "KEY=\n", {}, False),
+        ("- run: ./deploy\n  env:\n    KEY: ${{ secrets.A }}", "KEY=x1\n", {}, False),
         ('- run: echo "${{ secrets.ALL }}" >.env', f"DEBUG=1\nKEY={ISSUED}\n", {}, True),
     ],
-    ids=["live", "as saved", "harmless", "replaced", "written", "fork", "whole file"],
+    ids=["live", "as saved", "harmless", "replaced", "written", "fork", "namesake", "whole file"],
 )
 def test_an_env_file_in_the_apps_folder(job, steps, text, env, is_closed):
     workflow(job, steps)

@@ -88,15 +88,19 @@ impl JobSecrets {
         }
         let is_unread = is_out_of_sight || processes.iter().any(|process| !process.variables().are_whole);
         let known = on_runner.into_iter().filter(|_| is_unread).find_map(|it| self.in_container(it));
-        if known.is_some() || self.is_job_unknown {
-            let known = known.or(inner.map(|_| Holder::unknown_container()));
-            return known.or_else(|| (is_out_of_sight && !is_ours).then(|| self.under_sudo())?);
-        }
-        tracing::debug!("only the workflow can tell whether what listens at {} holds a secret", first.address);
+        known.or_else(|| match (self.is_job_unknown, inner) {
+            (true, Some(_)) => Some(Holder::unknown_container()),
+            (true, None) => (is_out_of_sight && !is_ours).then(|| self.under_sudo())?,
+            (false, _) => self.going_by_the_workflow(first, is_ours && is_out_of_sight),
+        })
+    }
+
+    /// `is_hidden` is for a program with file capabilities, which hides from its own user.
+    fn going_by_the_workflow(&self, socket: &Server, is_hidden: bool) -> Option<Holder> {
+        tracing::debug!("only the workflow can tell whether what listens at {} holds a secret", socket.address);
         let mut unplaced = self.grants.containers.iter().filter(|container| container.has_unknown_ports);
         unplaced.find_map(Holder::of_container).or_else(|| {
-            // A program with file capabilities hides from its own user.
-            let secrets = if is_ours && is_out_of_sight { self.grants.for_program("") } else { BTreeSet::new() };
+            let secrets = if is_hidden { self.grants.for_program("") } else { BTreeSet::new() };
             Holder::new("a process that cannot be inspected".into(), secrets, Some("the workflow".into()))
         })
     }
@@ -176,7 +180,7 @@ impl JobSecrets {
             variables.retain(|(name, value)| {
                 let is_filled = self.grants.writes(name) && !value.is_empty() && !self.grants.is_written(value);
                 let is_whole_file = self.grants.writes_a_whole_file() && self.removed.may_be(name, value);
-                !started_with.contains(name) && (is_filled || is_whole_file || self.is_secret(name, value))
+                !started_with.contains(name) && (is_filled || is_whole_file || self.is_secret_value(name, value))
             });
             let names = variables.into_iter().map(|(name, _)| name).collect();
             Holder::new(label(process), names, Some(format!("the {file} in its folder")))
@@ -192,9 +196,13 @@ impl JobSecrets {
     }
 
     fn is_secret(&self, name: &str, value: &str) -> bool {
+        let is_filled = self.grants.fills(name) && !value.trim().is_empty() && !self.grants.spells_out(name, value);
+        is_filled || self.is_secret_value(name, value)
+    }
+
+    fn is_secret_value(&self, name: &str, value: &str) -> bool {
         let is_known = || self.removed.are_in(name, value, |text| self.grants.is_written(text));
-        !value.trim().is_empty()
-            && !self.grants.spells_out(name, value)
-            && (self.grants.fills(name) || is_known() || (self.is_job_unknown && self.removed.may_be(name, value)))
+        !self.grants.spells_out(name, value)
+            && (is_known() || (self.is_job_unknown && self.removed.may_be(name, value)))
     }
 }
