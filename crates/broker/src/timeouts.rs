@@ -7,6 +7,7 @@ use std::time::Duration;
 use libc::*;
 
 use crate::call::{Call, Outcome, State, Step, descriptor_path};
+use crate::network::remembered;
 use crate::{filter, waits};
 
 /// Each has the socket as its first argument, except for a `splice` that sends.
@@ -15,8 +16,6 @@ const RECEIVING: [c_long; 8] =
 const SENDING: [c_long; 6] = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_SENDFILE, SYS_connect];
 /// `libc` lacks it for arm64.
 const SYS_SENDFILE: c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
-/// Past it the oldest are forgotten.
-const MOST_SOCKETS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Timeouts {
@@ -24,15 +23,6 @@ pub struct Timeouts {
     sockets: BTreeMap<u64, [Duration; 2]>,
     /// The processes that have added the filter.
     pub filtered: HashSet<i32>,
-}
-
-impl Timeouts {
-    fn of(&mut self, inode: u64) -> &mut [Duration; 2] {
-        if self.sockets.len() >= MOST_SOCKETS && !self.sockets.contains_key(&inode) {
-            self.sockets.pop_first();
-        }
-        self.sockets.entry(inode).or_default()
-    }
 }
 
 fn inode(thread: i32, descriptor: i32) -> Option<u64> {
@@ -53,7 +43,7 @@ pub fn set(call: &mut Call<'_>) -> Option<Outcome> {
         return Some(add_filter(call));
     }
     call.on_success(move |state, _, result| {
-        state.timeouts.of(inode)[side] = timeout;
+        remembered(&mut state.timeouts.sockets, inode)[side] = timeout;
         Ok(result)
     });
     Some(Ok(Step::Run))
@@ -89,7 +79,9 @@ pub fn keep(call: &mut Call<'_>) {
     waits::wait_on_socket(call, timeouts[usize::from(is_sending)]);
     if [SYS_accept, SYS_accept4].contains(&call.number) && timeouts != [Duration::ZERO; 2] {
         call.on_success(move |State { timeouts: all, .. }, _, accepted| {
-            inode(thread, accepted as i32).into_iter().for_each(|inode| *all.of(inode) = timeouts);
+            inode(thread, accepted as i32)
+                .into_iter()
+                .for_each(|inode| *remembered(&mut all.sockets, inode) = timeouts);
             Ok(accepted)
         });
     }

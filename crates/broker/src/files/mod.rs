@@ -126,6 +126,10 @@ fn only_a_path(follows: bool) -> OFlags {
     OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW }
 }
 
+fn without_links(real: &Path, follows: bool) -> Result<OwnedFd> {
+    fs::openat2(fs::CWD, real, only_a_path(follows), Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
 /// The kernel's answer would leave Landlock out.
 pub fn access(call: &mut Call<'_>, path: PathArgument, mode: i32) -> Outcome {
     let located = path.redirect(call)?;
@@ -157,7 +161,7 @@ fn explain_refusal(call: &mut Call<'_>, located: &Located) {
 
 /// With no link on the way, it is the very file that was located. Nothing else is opened, since a pipe would notice.
 fn open_regular(real: &Path) -> Result<Option<File>> {
-    let object = fs::openat2(fs::CWD, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let object = without_links(real, true)?;
     let is_regular = fs::FileType::from_raw_mode(fs::fstat(&object)?.st_mode).is_file();
     is_regular.then(|| File::open(path_of(&object)).map_err(errno)).transpose()
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Mode, ResolveFlags};
 use rustix::io::{Errno, Result};
 
+use super::without_links;
 use crate::processes::Members;
 use crate::{Layout, Listing, Place, Rights};
 
@@ -200,10 +201,6 @@ impl View {
         }
         kind_of(&walk.seen, members)
     }
-}
-
-fn without_links(real: &Path, follows: bool) -> Result<OwnedFd> {
-    fs::openat2(fs::CWD, real, super::only_a_path(follows), Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// `EINVAL` for anything but a link.

@@ -24,7 +24,7 @@ pub use internet::{listen, set_option};
 pub use messages::{send_message, send_messages};
 pub use names::{connected_name, own_name, peer_name, senders};
 
-/// Past it the oldest are forgotten, which changes only the names that they are told.
+/// Past it the oldest are forgotten, which changes only the names that they are told, and how a signal ends a wait.
 const MOST_SOCKETS: usize = 1 << 16;
 
 pub struct Network {
@@ -75,10 +75,7 @@ impl Network {
     }
 
     fn socket(&mut self, inode: u64) -> &mut Socket {
-        if self.sockets.len() >= MOST_SOCKETS && !self.sockets.contains_key(&inode) {
-            self.sockets.pop_first();
-        }
-        self.sockets.entry(inode).or_default()
+        remembered(&mut self.sockets, inode)
     }
 
     pub fn learn(&mut self, question: &Question, real: SocketAddr) {
@@ -92,6 +89,14 @@ impl Network {
             Transport::Udp => _ = self.outlets.insert(question.to, real),
         }
     }
+}
+
+/// What is kept of one socket, by its inode.
+pub fn remembered<T: Default>(sockets: &mut BTreeMap<u64, T>, inode: u64) -> &mut T {
+    if sockets.len() >= MOST_SOCKETS && !sockets.contains_key(&inode) {
+        sockets.pop_first();
+    }
+    sockets.entry(inode).or_default()
 }
 
 fn route(call: &mut Call<'_>, address: Address, purpose: Purpose) -> Result<Routed> {
